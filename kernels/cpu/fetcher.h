@@ -1,4 +1,4 @@
-// Fetches the next block of some pictures into the second cache, while products leave memory idle.
+// Fetches what a kernel reads next into the second cache, while its products leave memory idle.
 //
 // A processor drops requests that come too many at once, so each register tile makes a few.
 #pragma once
@@ -20,8 +20,8 @@ FLUID_FORMULA void fetch_portion(Fetcher *fetcher) {
     for (int i = 0; i < fetcher->count; i++) {
         Stream *stream = &fetcher->streams[i];
         const int64_t end = fluid_min(stream->runs, stream->next + stream->portion);
-        for (int64_t j = 0; j < stream->length; j += LINE)
-            for (int64_t run = stream->next; run < end; run++)
+        for (int64_t run = stream->next; run < end; run++)
+            for (int64_t j = 0; j < stream->length; j += LINE)
                 __builtin_prefetch(stream->data + run * stream->pitch + j, 0, 2);
         stream->next = end;
     }

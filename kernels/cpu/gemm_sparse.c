@@ -1,13 +1,17 @@
 // Products that pass over the zeros of one factor. ReLU leaves half of a layer's outputs zero at
 // the start of training and most of them later, and the same share of their gradients.
 //
-// Each row of the sparse factor sums only its own terms, so it shares no loads with other rows, and
-// every multiplication reads the dense factor. That keeps pace only from the first cache, so the
-// dense factor is taken in slabs that fit there. Terms are added in the same order as in the tiles,
-// so the result is the same, and the choice may depend on the data. Only a zero's sign may differ:
-// a sum that has underflowed to -0 stays so here, where a tile may add +0 to it.
+// Each row of the sparse factor sums only its own terms, so nearly every multiplication reads the
+// dense factor. That keeps pace only from the first cache, so the dense factor is taken in slabs
+// that fit there.
+//
+// In training, two rows first add the terms that they have in common, and share those reads.
+// Otherwise terms are added in the same order as in the tiles, so a row's result does not depend on
+// which way its batch took. Only a zero's sign may differ: a sum that has underflowed to -0 stays
+// so here, where a tile may add +0 to it.
 #include <unistd.h>
 
+#include "kernels/cpu/fetcher.h"
 #include "kernels/cpu/gemm_strip.h"
 #include "kernels/cpu/square.h"
 
@@ -15,7 +19,7 @@ typedef uint64_t Terms; // a bit for each element of a row's part of a slab that
 
 enum {
     SLAB_DEPTH = 64,
-    SLAB_VECTORS = 9,
+    SLAB_VECTORS = FLUID_VECTOR_BYTES == 64 ? 9 : 6, // two rows' sums stay in registers
     SLAB_WIDTH = SLAB_VECTORS * LANES,
     MOST_SLABS = MAX_BLOCK_DEPTH / SLAB_DEPTH,
     MOST_ROWS = 256,          // that are packed at once
@@ -91,31 +95,50 @@ static void pack_sparse(Matrix sparse, int64_t rows, int64_t depth, Scratch *scr
 typedef struct {
     const Real *slab, *rows;
     const Terms *terms;
-    Terms always;
+    Terms always, shareable;
     Real *sums;
     bool opens;
 } Pass;
 
-FLUID_FORMULA void sum_rows(const Pass *restrict pass, int vectors, int64_t first, int64_t end) {
-    for (int64_t i = first; i < end; i++) {
-        const Real *row = pass->rows + i * SLAB_DEPTH;
-        Real *kept = pass->sums + i * vectors * LANES;
-        Vector sums[SLAB_VECTORS];
-        EACH_SUM (1, vectors)
-            sums[v] = pass->opens ? (Vector){0} : load(kept + v * LANES);
-        for (Terms terms = pass->terms[i] | pass->always; terms; terms &= terms - 1) {
-            const uint64_t k = (unsigned)__builtin_ctzll(terms);
-            const Real *line = pass->slab + k * vectors * LANES;
-            __asm__("" : "+r"(line)); // or each load gets an index, and more instructions
-            EACH_SUM (1, vectors)
-                sums[v] += row[k] * load(line + v * LANES);
-        }
-        EACH_SUM (1, vectors)
-            store(kept + v * LANES, sums[v]);
+// Adds the same terms to the sums of `rows` rows.
+FLUID_FORMULA void add_terms(const Real *slab, int rows, int vectors, const Real *row, Terms terms,
+                             Vector sums[][SLAB_VECTORS]) {
+    for (; terms; terms &= terms - 1) {
+        const uint64_t k = (unsigned)__builtin_ctzll(terms);
+        const Real *line = slab + k * vectors * LANES;
+        __asm__("" : "+r"(line)); // or each load gets an index, and more instructions
+        UNROLLED
+        for (int64_t v = 0; v < vectors; v++)
+            UNROLLED
+        for (int64_t r = 0; r < rows; r++)
+            sums[r][v] += row[r * SLAB_DEPTH + k] * load(line + v * LANES);
     }
 }
 
+// Two rows at a time. An odd one's partner has no terms.
+FLUID_FORMULA void sum_rows(const Pass *restrict pass, int vectors, int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; i += 2) {
+        const Real *row = pass->rows + i * SLAB_DEPTH;
+        Real *kept = pass->sums + i * vectors * LANES;
+        const Terms upper = pass->terms[i] | pass->always;
+        const Terms lower = i + 1 < end ? pass->terms[i + 1] | pass->always : 0;
+        const Terms shared = upper & lower & pass->shareable;
+        Vector sums[2][SLAB_VECTORS];
+        EACH_SUM (2, vectors)
+            sums[r][v] = pass->opens ? (Vector){0} : load(kept + (r * vectors + v) * LANES);
+        add_terms(pass->slab, 2, vectors, row, shared, sums);
+        add_terms(pass->slab, 1, vectors, row, upper & ~shared, sums);
+        add_terms(pass->slab, 1, vectors, row + SLAB_DEPTH, lower & ~shared, sums + 1);
+        EACH_SUM (2, vectors)
+            store(kept + (r * vectors + v) * LANES, sums[r][v]);
+    }
+}
+
+#if FLUID_VECTOR_BYTES == 64
 #define WIDTHS(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9)
+#else
+#define WIDTHS(X) X(1) X(2) X(3) X(4) X(5) X(6)
+#endif
 #define DEFINE_WIDTH(vectors)                                                                      \
     static void sum_rows_##vectors(const Pass *restrict pass, int64_t first, int64_t end) {        \
         sum_rows(pass, vectors, first, end);                                                       \
@@ -165,8 +188,22 @@ FLUID_FORMULA void fetch_result(const FluidGemm *gemm, const Block *block, int i
     }
 }
 
-// Multiplies the packed rows by a column of slabs, over the block's depth.
-static bool run_slabs(const FluidTask *task, Block block, const Product *product,
+// Fetches as much of m[rows, columns] as makes a slab, in that many portions.
+static Fetcher slab_fetcher(Matrix m, int64_t rows, int64_t columns, int portions) {
+    rows = fluid_min(rows, SLAB_DEPTH);
+    const bool turned = m.column_stride != 1;
+    const int64_t runs = turned ? columns : rows;
+    const Stream stream = {m.data,
+                           0,
+                           runs,
+                           (turned ? rows : columns) + LINE - 1,
+                           turned ? m.column_stride : m.row_stride,
+                           fluid_divide_up(runs, portions)};
+    return (Fetcher){columns > 0, {stream}};
+}
+
+// Multiplies the packed rows by a column of slabs, over the block's depth. `more` columns follow.
+static bool run_slabs(const FluidTask *task, Block block, const Product *product, int64_t more,
                       Scratch *scratch) {
     const int64_t rows = length(product->rows), depth = length(block.depth);
     const int64_t width = length(product->columns), pitch = fluid_round_up(width, LANES);
@@ -180,12 +217,17 @@ static bool run_slabs(const FluidTask *task, Block block, const Product *product
         const int64_t lines = fluid_min(SLAB_DEPTH, depth - k), at = k / SLAB_DEPTH * rows;
         const bool last = k + lines == depth;
         copy_rows(scratch->slab, pitch, from(dense, k, 0), lines, width);
+        Fetcher fetcher =
+            last ? slab_fetcher(from(dense, 0, more ? width : 0), depth, fluid_min(more, width),
+                                groups)
+                 : slab_fetcher(from(dense, k + lines, 0), depth - k - lines, width, groups);
         // Zero times an infinity is NaN, so only a finite slab's lines may be passed over.
         const bool skips = VARIANT(all_finite)(scratch->slab, lines * pitch);
         const Pass pass = {.slab = scratch->slab,
                            .rows = scratch->rows + at * SLAB_DEPTH,
                            .terms = scratch->terms + at,
                            .always = skips ? 0 : ~(Terms)0 >> (SLAB_DEPTH - lines),
+                           .shareable = task->training ? ~(Terms)0 : 0,
                            .sums = scratch->sums,
                            .opens = k == 0};
         for (int group = 0; group < groups; group++) {
@@ -193,6 +235,7 @@ static bool run_slabs(const FluidTask *task, Block block, const Product *product
                                     fluid_min(rows, (group + 1) * (int64_t)TILE_ROWS)};
             if (last && product->turned && task->parts > 1)
                 fetch_result(&task->launch.gemm, &block, group, groups);
+            fetch_portion(&fetcher);
             summers[pitch / LANES - 1](&pass, own.first, own.end);
             if (last && !product->turned)
                 finite &= finish_sums(task, &block, &strip, own, scratch->sums + own.first * pitch,
@@ -227,8 +270,10 @@ static double cost_of(const FluidTask *task, const Product *product, FluidRange 
     const int64_t rows = length(product->rows), columns = length(product->columns);
     if (rows < LEAST_ROWS || columns <= 4 * LANES || length(depth) < SLAB_DEPTH / 2)
         return 1;
-    // With under 7 vectors a term is no quicker, since each sum waits for the last.
-    const double filled = fmin(1, (double)columns / (slabs_across(product->columns) * 7 * LANES));
+    // With fewer vectors a term is no quicker, since each sum waits for the last.
+    const int vectors = (int)fluid_min(task->training ? 6 : 7, SLAB_VECTORS);
+    const double filled =
+        fmin(1, (double)columns / (slabs_across(product->columns) * vectors * LANES));
     const double density =
         density_of(from(product->sparse, product->rows.first, depth.first), rows, length(depth));
     const double packing = 10 / (double)rows + (product->turned ? 14 : 8) / (double)length(depth);
@@ -260,7 +305,8 @@ bool VARIANT(run_sparse)(const FluidTask *task, const Block *whole, Sparse facto
                         length(product.rows), length(block.depth), scratch);
             for (int j = 0; j < across; j++) {
                 product.columns = slice_of(all.columns, LANES, j, across);
-                finite &= run_slabs(task, block, &product, scratch);
+                finite &= run_slabs(task, block, &product, all.columns.end - product.columns.end,
+                                    scratch);
             }
         }
     }
@@ -274,7 +320,7 @@ void VARIANT(plan_sparse)(FluidTask *task) {
         return;
     const bool fits =
         sysconf(_SC_LEVEL1_DCACHE_SIZE) >= (long)sizeof(Real) * SLAB_DEPTH * SLAB_WIDTH;
-    task->gemm.term_cost = fits ? 1.35 : 2.5;
+    task->gemm.term_cost = !fits ? 2.5 : task->training ? 1.2 : 1.35;
     if (task->scratch_bytes < sizeof(Scratch))
         task->scratch_bytes = sizeof(Scratch);
 }
