@@ -35,11 +35,17 @@ typedef struct {
     FluidEpilogue epilogue;
     bool constant_w; // w holds its final values at the first run, so it may be packed once
     FluidPrecision precision;
+    // Only where the device `pools_convolutions`, with one group, and not in the input gradient.
+    // Pixel (p, q) of y then stands for the greatest of the four sums at (2p, 2q) to (2p + 1,
+    // 2q + 1). The epilogue follows that choice, and has no addend. `choices` is as in FluidPool.
+    bool pooled;
+    void *choices;
 } FluidConv;
 
 // The multiplications that the definition above takes, padding included, in any of the passes.
 static inline double fluid_conv_products(const FluidConv *conv) {
     const int64_t depth = conv->channels / conv->groups * conv->height.taps * conv->width.taps;
-    const int64_t pixels = conv->batch * conv->height.output * conv->width.output;
+    const int64_t pixels =
+        conv->batch * conv->height.output * conv->width.output * (conv->pooled ? 4 : 1);
     return (double)pixels * (double)conv->filters * (double)depth;
 }

@@ -5,6 +5,7 @@
 #include "core/ops/append.h"
 #include "core/ops/call.h"
 #include "core/passes/fuse.h"
+#include "core/passes/fuse_pooling.h"
 #include "core/passes/memory_optimize.h"
 #include "core/passes/sparse_gradients.h"
 
@@ -138,6 +139,8 @@ FluidStage *fluid_stage_new(FluidDevice *device, const FluidProgram *program, gu
     if (!options->no_fusion) {
         fluid_program_make_gradients_sparse(stage->program, (const char *const *)outputs);
         fluid_program_fuse(stage->program, (const char *const *)outputs);
+        if (device->pools_convolutions)
+            fluid_program_fuse_pooling(stage->program, (const char *const *)outputs);
     }
     FluidSharing sharing = options->equal_sizes_only ? FLUID_SHARE_EQUAL : FLUID_SHARE_ANY;
     sharing = options->no_memory_optimize ? FLUID_SHARE_NOTHING : sharing;

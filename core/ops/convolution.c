@@ -72,8 +72,12 @@ static bool measure_axis(const FluidOperator *op, int index, int64_t size, Fluid
         (FluidConvAxis){size, size, fluid_operator_variable(op, "filter")->shape.dims[2 + index],
                         fluid_get_pair(op->attributes, "stride", index),
                         fluid_get_pair(op->attributes, "dilation", index)};
-    return size == FLUID_UNKNOWN ||
-           (is_transposed(op) ? measure_input : measure_output)(op->attributes, index, axis, error);
+    if (size == FLUID_UNKNOWN)
+        return true;
+    if (!(is_transposed(op) ? measure_input : measure_output)(op->attributes, index, axis, error))
+        return false;
+    axis->output /= op->pooled ? 2 : 1;
+    return true;
 }
 
 // The op's launch, but for its pass and its addresses. A transposed op's input is the launch's y.
@@ -82,8 +86,12 @@ static bool measure(const FluidOperator *op, FluidConv *conv, FluidError **error
     const int64_t *filter = fluid_operator_variable(op, "filter")->shape.dims;
     const FluidPicture picture = fluid_picture_of(op->attributes, input);
     const int64_t groups = fluid_get_integer(op->attributes, "groups");
-    *conv =
-        (FluidConv){.dtype = input->dtype, picture.batch, filter[1] * groups, filter[0], groups};
+    *conv = (FluidConv){.dtype = input->dtype,
+                        picture.batch,
+                        filter[1] * groups,
+                        filter[0],
+                        groups,
+                        .pooled = op->pooled};
     return measure_axis(op, 0, picture.size[0], &conv->height, error) &&
            measure_axis(op, 1, picture.size[1], &conv->width, error);
 }
@@ -120,6 +128,9 @@ static bool infer(const FluidOperator *op, FluidError **error) {
             ? (FluidPicture){conv.batch, conv.channels, {conv.height.input, conv.width.input}}
             : (FluidPicture){conv.batch, conv.filters, {conv.height.output, conv.width.output}};
     fluid_operator_variable(op, "out")->shape = fluid_picture_shape(op->attributes, &out);
+    FluidVariable *choices = fluid_operator_variable(op, "choices");
+    if (choices)
+        fluid_shape_choices(choices, fluid_operator_variable(op, "out"));
     return !bias || (fluid_expect_dtype(bias, x->dtype, error) &&
                      (fluid_shape_equal(&bias->shape, &FLUID_SHAPE(out.channels)) ||
                       fluid_reject_shapes(error, fluid_operator_variable(op, "filter"), bias,
@@ -145,6 +156,7 @@ static void emit(FluidCall *call, FluidConvPass pass, const char *input, const c
     conv.w = fluid_call_data(call, filter);
     conv.y = fluid_call_data(call, transposed ? input : out);
     conv.epilogue = epilogue;
+    conv.choices = fluid_call_data(call, "choices");
     conv.constant_w = call->constant_parameters && fluid_call_variable(call, filter)->parameter;
     fluid_emit(call, CONV, .conv = conv);
 }

@@ -31,6 +31,12 @@ FluidShape fluid_picture_shape(const json_t *attributes, const FluidPicture *pic
                : FLUID_SHAPE(picture->batch, picture->channels, height, width);
 }
 
+void fluid_shape_choices(FluidVariable *choices, const FluidVariable *pooled) {
+    choices->dtype = pooled->dtype == FLUID_FLOAT64 ? FLUID_INT64 : FLUID_INT32;
+    choices->shape = FLUID_SHAPE(fluid_shape_count(&pooled->shape));
+    choices->lod_level = 0;
+}
+
 bool fluid_expect_pair(const json_t *attributes, const char *key, FluidError **error) {
     const size_t count = json_array_size(json_object_get(attributes, key));
     return count == 1 || count == 2 ||

@@ -28,6 +28,9 @@ bool fluid_expect_pictures(const FluidVariable *x, FluidError **error);
 FluidPicture fluid_picture_of(const json_t *attributes, const FluidVariable *x);
 FluidShape fluid_picture_shape(const json_t *attributes, const FluidPicture *picture);
 
+// Makes room for which element each of the maxima in `pooled` was.
+void fluid_shape_choices(FluidVariable *choices, const FluidVariable *pooled);
+
 // An attribute with one number for both axes, or one for the height and one for the width.
 #define FLUID_PAIR_FIELD(key, help, fallback, least, ...)                                          \
     { key, FLUID_INTEGER, help, fallback, .list = true, FLUID_RANGE(least, INT32_MAX), __VA_ARGS__ }

@@ -60,11 +60,10 @@ static bool infer(const FluidOperator *op, FluidError **error) {
     FluidVariable *out = fluid_operator_variable(op, "out");
     FluidVariable *choices = fluid_operator_variable(op, "choices");
     out->shape = fluid_picture_shape(op->attributes, &pooled);
-    if (choices) {
-        choices->dtype = x->dtype == FLUID_FLOAT64 ? FLUID_INT64 : FLUID_INT32;
-        choices->shape = FLUID_SHAPE(is_average(op) ? 0 : fluid_shape_count(&out->shape));
-        choices->lod_level = 0;
-    }
+    if (choices)
+        fluid_shape_choices(choices, out);
+    if (choices && is_average(op))
+        choices->shape = FLUID_SHAPE(0);
     return true;
 }
 

@@ -6,6 +6,7 @@ sources += files(
   'constants.c',
   'fuse.c',
   'fuse_pictures.c',
+  'fuse_pooling.c',
   'memory_optimize.c',
   'minimize.c',
   'phases.c',

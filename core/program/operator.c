@@ -80,11 +80,12 @@ FluidOperand *fluid_operator_source(const FluidOperator *op) {
 const char *fluid_operator_name(const FluidOperator *op) {
     if (!op)
         return NULL;
-    g_autofree char *name = g_strconcat(
-        op->type->name, op->is_gradient ? "_grad" : "",
-        fluid_operator_variable(op, FLUID_ADDEND) ? "+add" : "",
-        fluid_operator_variable(op, FLUID_BIAS) ? "+bias" : "", op->activation ? "+" : NULL,
-        op->activation ? fluid_operator_name(op->activation) : NULL, NULL);
+    g_autofree char *name =
+        g_strconcat(op->type->name, op->is_gradient ? "_grad" : "",
+                    fluid_operator_variable(op, FLUID_ADDEND) ? "+add" : "",
+                    fluid_operator_variable(op, FLUID_BIAS) ? "+bias" : "",
+                    op->pooled ? "+pool" : "", op->activation ? "+" : NULL,
+                    op->activation ? fluid_operator_name(op->activation) : NULL, NULL);
     return g_intern_string(name);
 }
 

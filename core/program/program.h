@@ -58,6 +58,7 @@ struct FluidOperator {
     char *origin;       // where the user asked for it, such as "net.yaml:14:5: fc"; may be NULL
     GPtrArray *bodies;  // of FluidBody
     FluidOperator *activation; // set by fusion: an op, or gradient op, that runs as its epilogue
+    bool pooled; // set by fusion: a convolution that gives the maxima of its result's 2x2 windows
 };
 
 struct FluidBlock {

@@ -119,6 +119,7 @@ static Cell cell_at(const FluidTask *task, int64_t index, Real *w) {
         (Outlet){(Real *)advanced(backward ? conv->x : conv->y, first),
                  advanced(epilogue->addend, first), advanced(epilogue->bias, first),
                  relu ? advanced(epilogue->saved, first) : NULL, relu && !epilogue->saved};
+    cell.choices = (Real *)advanced(conv->choices, first);
     return cell;
 }
 

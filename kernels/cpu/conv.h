@@ -13,6 +13,7 @@ typedef struct {
     int64_t width;          // the columns, in whole vectors
     const Real *source;
     Outlet target; // which the filter gradient only reads
+    Real *choices; // like the target, if that is pooled
     int64_t source_channels, target_channels;
     // Tap t between channel i of the source and column j is w[i * w_depth + j * w_column + t].
     Real *w;

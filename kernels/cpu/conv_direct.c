@@ -11,6 +11,8 @@ typedef struct {
     int64_t pitch, line_pitch; // from one pixel of the band to the next, and one line to the next
     int64_t tap_depth, stride; // a tap's steps through the depth, and the distance between two
     Real *band, *spare, *gathered;
+    Real *choices, *fours;      // of a pooled filter gradient
+    int64_t corners[4];         // from a pooled position's first window to each
     int64_t *lines;             // where the first window of each of the block's rows starts
     int64_t *windows, *targets; // of each position
     int64_t *taps;              // the distances of all the taps' channels, phase after phase
@@ -33,6 +35,8 @@ static bool is_thin(const Cell *cell) {
 static Reading reading_of(const Cell *cell) {
     if (cell->plan->pairs)
         return PAIRED;
+    if (cell->conv->pooled)
+        return cell->conv->pass == FLUID_CONV_FORWARD ? POOLED : CHOSEN;
     return cell->plan->method == FLUID_CONV_DIRECT ? BROADCAST : LANEWISE;
 }
 
@@ -54,6 +58,9 @@ static Room measure_band(const Cell *cell) {
         room.pitch = room.channels + (room.channels % 64 == 0 ? LINE : 0);
     }
     room.line_pitch = room.pixels * room.pitch;
+    room.corners[1] = cell->conv->width.stride * room.pitch;
+    room.corners[2] = cell->conv->height.stride * room.line_pitch;
+    room.corners[3] = room.corners[1] + room.corners[2];
     return room;
 }
 
@@ -74,6 +81,12 @@ static Room room_of(const Cell *cell) {
     if (plan->provider != FLUID_GEMM_BUILT_IN)
         room.gathered =
             carve(&carver, positions * depth + (positions + depth) * cell->width, sizeof(Real));
+    if (reading_of(cell) == CHOSEN) {
+        const int64_t pictures = height > 0 ? plan->block / height : 0;
+        const int64_t reach = room.in_place && pictures > 1 ? pictures * plan->down.source : lines;
+        room.choices = carve(&carver, positions * cell->width + LANES, sizeof(Real));
+        room.fours = carve(&carver, 4 * reach * room.line_pitch, sizeof(Real));
+    }
     room.lines = carve(&carver, plan->block, sizeof(int64_t));
     room.windows = carve(&carver, positions, sizeof(int64_t));
     room.targets = carve(&carver, sums ? depth : 2 * positions, sizeof(int64_t));
@@ -303,13 +316,15 @@ static bool convolve(const Cell *cell, const Real *packed) {
                          .c_rows = room.targets,
                          .outlet = cell->target,
                          .reading = reading_of(cell),
-                         .fetcher = &fetcher};
+                         .fetcher = &fetcher,
+                         .choices = cell->choices};
+    memcpy(product.corners, room.corners, sizeof room.corners);
     bool succeeded = true;
     for (FluidRange rows = {.end = cell->units.first}; rows.end < cell->units.end;) {
         rows = block_at(cell, rows.end);
         product.a = fetch_band(cell, &room, rows);
         const int64_t targets = (rows.end - rows.first) * down->phases * across->target;
-        fetcher = fetcher_for(cell, rows, targets);
+        fetcher = fetcher_for(cell, rows, targets * (cell->conv->pooled ? 4 : 1));
         for (int64_t y = 0, done = 0; y < fluid_min(down->phases, down->target); y++) {
             const int64_t height = taps_in_phase(cell, true, y);
             for (int64_t x = 0; x < across->phases; x++, done += product.depth) {
@@ -327,18 +342,39 @@ static bool convolve(const Cell *cell, const Real *packed) {
     return succeeded;
 }
 
-// A block's targets as a matrix [positions, width].
-static const Real *fetch_targets(const Cell *cell, const Room *room, FluidRange rows) {
+// A block of the targets, or of their choices, as a matrix [positions, width] that may be in
+// `spare`.
+static Real *fetch_targets(const Cell *cell, Real *targets, FluidRange rows, Real *spare) {
     const int64_t height = cell->plan->down.target, length = cell->plan->across.target;
     const int64_t line = length * cell->target_channels, pairs = cell->plan->pairs;
     if (!pairs && cell->target_channels == cell->width && cell->columns == cell->width)
-        return cell->target.c + rows.first * line;
+        return targets + rows.first * line;
     for (int64_t row = rows.first; row < rows.end; row++)
-        copy_pixels(room->spare + (row - rows.first) * length * cell->width, cell->width,
-                    cell->target.c + (pairs ? row + row / height * height : row) * line,
+        copy_pixels(spare + (row - rows.first) * length * cell->width, cell->width,
+                    targets + (pairs ? row + row / height * height : row) * line,
                     cell->target_channels, cell->columns, length,
                     (Partner){pairs * height * line, cell->columns});
-    return room->spare;
+    return spare;
+}
+
+// Gives the product, for each number that it reads of the band, the four that a choice may mean.
+static void spread_corners(const Room *room, Scattered *product) {
+    const int64_t first = room->windows[0];
+    const int64_t count =
+        room->windows[product->depth - 1] + room->taps[product->rows - 1] + 1 - first;
+    const Real *band = product->a + first, *corners[4];
+    for (int corner = 0; corner < 4; corner++)
+        corners[corner] = band + room->corners[corner];
+    Real *fours = room->fours;
+    EACH_LANE
+    for (int64_t i = 0; i < count; i++) {
+        UNROLLED
+        for (int corner = 0; corner < 4; corner++)
+            fours[4 * i + corner] = corners[corner][i];
+    }
+    for (int64_t i = 0; i < product->depth; i++)
+        room->windows[i] -= first;
+    product->a = fours;
 }
 
 // The sums are [depth, taps, width], which is w transposed. They are taken tap by tap, so that the
@@ -365,7 +401,11 @@ static bool sum_gradient(const Cell *cell, Real *sums) {
         rows = block_at(cell, rows.end);
         product.a = fetch_band(cell, &room, rows);
         product.depth = list_positions(cell, &room, rows, 0, 0, NULL);
-        product.b = fetch_targets(cell, &room, rows);
+        product.b = fetch_targets(cell, cell->target.c, rows, room.spare);
+        if (product.reading == CHOSEN) {
+            product.choices = fetch_targets(cell, cell->choices, rows, room.choices);
+            spread_corners(&room, &product);
+        }
         fetcher = fetcher_for(cell, rows, count);
         succeeded &= multiply(cell, &room, &product);
     }

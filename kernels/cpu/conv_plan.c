@@ -18,11 +18,11 @@ static int64_t divide_down(int64_t a, int64_t b) {
     return a >= 0 ? a / b : -fluid_divide_up(-a, b);
 }
 
-static FluidSweep sweep_of(const FluidConvAxis *axis, FluidConvPass pass) {
-    const int64_t reach = (axis->taps - 1) * axis->dilation;
-    if (pass != FLUID_CONV_INPUT_GRADIENT)
-        return (FluidSweep){axis->input, axis->output,  axis->output, axis->stride,
-                            1,           -axis->before, reach + 1};
+static FluidSweep sweep_of(const FluidConv *conv, const FluidConvAxis *axis) {
+    const int64_t reach = (axis->taps - 1) * axis->dilation, more = conv->pooled ? axis->stride : 0;
+    if (conv->pass != FLUID_CONV_INPUT_GRADIENT)
+        return (FluidSweep){axis->input, axis->output,  axis->output,    axis->stride + more,
+                            1,           -axis->before, reach + more + 1};
     const int64_t first = -divide_down(reach - axis->before, axis->stride);
     const int64_t last = fluid_divide_up(axis->before, axis->stride);
     return (FluidSweep){
@@ -97,6 +97,10 @@ static FluidGemmProvider choose_provider(const FluidConv *conv, const FluidConvP
 
 static FluidConvMethod choose_method(const FluidConv *conv, FluidConvPlan *plan, int64_t batch,
                                      int lanes) {
+    if (conv->pooled) {
+        plan->provider = FLUID_GEMM_BUILT_IN;
+        return FLUID_CONV_DIRECT;
+    }
     if (is_product(conv))
         return FLUID_CONV_PRODUCT;
     if (conv->groups > 1 && plan->depth * plan->columns == 1) {
@@ -118,7 +122,7 @@ static FluidConvMethod choose_method(const FluidConv *conv, FluidConvPlan *plan,
 // Short sums do not repay the rounding. Winograd's float32 is faster still, and would magnify it.
 static bool should_pair(const FluidConv *conv, const FluidConvPlan *plan) {
     return conv->precision == FLUID_BFLOAT16 && plan->method == FLUID_CONV_DIRECT &&
-           plan->provider == FLUID_GEMM_BUILT_IN &&
+           !conv->pooled && plan->provider == FLUID_GEMM_BUILT_IN &&
            plan->depth * conv->height.taps * conv->width.taps >= LEAST_PAIRED_SUM &&
            plan->depth >= 8 && (conv->pass != FLUID_CONV_FILTER_GRADIENT || conv->batch % 2 == 0);
 }
@@ -178,8 +182,8 @@ FluidConvPlan fluid_plan_conv(const FluidConv *conv, FluidGemmProvider provider,
     const bool backward = conv->pass == FLUID_CONV_INPUT_GRADIENT;
     FluidConvPlan plan = {
         .provider = provider,
-        .down = sweep_of(&conv->height, conv->pass),
-        .across = sweep_of(&conv->width, conv->pass),
+        .down = sweep_of(conv, &conv->height),
+        .across = sweep_of(conv, &conv->width),
         .groups = conv->groups,
         .depth = (backward ? conv->filters : conv->channels) / conv->groups,
         .columns = (backward ? conv->channels : conv->filters) / conv->groups,

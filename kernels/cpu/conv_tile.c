@@ -1,37 +1,69 @@
 #include "kernels/cpu/conv_tile.h"
 
+#include "kernels/cpu/maximum.h"
+
 // The low tiles take the rows that are left over, and repeat the last if there are too few.
 enum { LOW = 4 };
 
-FLUID_FORMULA void multiply_tile(const Scattered *product, int rows, int vectors, Reading reading,
+// The sums that make one row of c.
+#define SUMS_OF_ROW(reading) ((reading) == POOLED ? 4 : 1)
+
+FLUID_FORMULA void add_term(Reading reading, const Scattered *product, int rows, int vectors,
+                            const Real *const *a, int64_t k, int64_t in_b, Vector sums[][WIDEST]) {
+    EACH_SUM (rows, vectors) {
+        const Vector b = load(product->b + in_b + v * LANES);
+        if (reading == PAIRED)
+            sums[r][v] = add_dots(sums[r][v], a[r] + k, b);
+        else if (reading == LANEWISE)
+            sums[r][v] += load(a[r] + k + v * LANES) * b;
+        else if (reading == CHOSEN)
+            sums[r][v] += chosen(a[r] + 4 * k, (Mask)load(product->choices + in_b + v * LANES)) * b;
+        else
+            sums[r][v] += a[r][k] * b;
+    }
+}
+
+// Leaves the greatest of every four rows of sums in the first rows, and stores the choices.
+FLUID_FORMULA void pool_sums(Real *choices, int rows, int vectors, Vector sums[][WIDEST],
+                             const int64_t *offsets, int64_t column, int64_t rest) {
+    Vector positions[TALLEST_TILE][WIDEST];
+    EACH_SUM (rows, vectors) {
+        Maximum maximum = no_maximum();
+        UNROLLED
+        for (int corner = 0; corner < 4; corner++)
+            offer(&maximum, sums[4 * r + corner][v]);
+        sums[r][v] = value_of(&maximum);
+        positions[r][v] = (Vector)maximum.choice;
+    }
+    if (choices)
+        pour(&(Outlet){choices}, rows, vectors, positions, offsets, column, rest);
+}
+
+FLUID_FORMULA void multiply_tile(const Scattered *product, int height, int vectors, Reading reading,
                                  int64_t row, int64_t column) {
     fetch_portion(product->fetcher);
-    const int64_t last = rows == LOW ? product->rows - 1 - row : rows - 1;
+    const int each = SUMS_OF_ROW(reading), rows = height / each;
+    const int64_t last = height == LOW ? product->rows - 1 - row : rows - 1;
     const Real *a[TALLEST_TILE];
-    EACH_SUM (rows, 1)
-        a[r] = product->a + product->a_rows[row + fluid_min(r, last)] +
-               (reading == LANEWISE ? column : 0);
+    EACH_SUM (height, 1)
+        a[r] = product->a +
+               product->a_rows[row + fluid_min(r / each, last)] * (reading == CHOSEN ? 4 : 1) +
+               (reading == LANEWISE ? column : 0) +
+               (reading == POOLED ? product->corners[r % 4] : 0);
     Vector sums[TALLEST_TILE][WIDEST];
-    EACH_SUM (rows, vectors)
+    EACH_SUM (height, vectors)
         sums[r][v] = (Vector){0};
-    const Real *b = product->b + column;
     const int64_t *depths = product->a_depths, *end = depths + product->depth;
-    for (const int64_t b_stride = product->b_stride; depths != end; depths++, b += b_stride) {
-        const int64_t k = *depths;
-        EACH_SUM (rows, vectors) {
-            if (reading == PAIRED)
-                sums[r][v] = add_dots(sums[r][v], a[r] + k, load(b + v * LANES));
-            else if (reading == LANEWISE)
-                sums[r][v] += load(a[r] + k + v * LANES) * load(b + v * LANES);
-            else
-                sums[r][v] += a[r][k] * load(b + v * LANES);
-        }
-    }
+    for (int64_t in_b = column; depths != end; depths++, in_b += product->b_stride)
+        add_term(reading, product, height, vectors, a, *depths, in_b, sums);
     int64_t offsets[TALLEST_TILE];
     EACH_SUM (rows, 1)
         offsets[r] = product->c_rows[row + fluid_min(r, last)];
-    pour(&product->outlet, rows, vectors, sums, offsets, column,
-         fluid_min(LANES, product->columns - column - (int64_t)(vectors - 1) * LANES));
+    const int64_t rest =
+        fluid_min(LANES, product->columns - column - (int64_t)(vectors - 1) * LANES);
+    if (reading == POOLED)
+        pool_sums(product->choices, rows, vectors, sums, offsets, column, rest);
+    pour(&product->outlet, rows, vectors, sums, offsets, column, rest);
 }
 
 // Multiplies one panel of columns by the rows from `row` on, as far as the tile fits, and returns
@@ -41,7 +73,8 @@ typedef int64_t Tiles(const Scattered *product, int64_t row, int64_t column);
 #define DEFINE_TILES(height, vectors, reading)                                                     \
     static int64_t tiles_##height##_##vectors##_##reading(const Scattered *restrict product,       \
                                                           int64_t row, int64_t column) {           \
-        for (; row + ((height) == LOW ? 1 : (height)) <= product->rows; row += (height))           \
+        const int rows = (height) / SUMS_OF_ROW(reading);                                          \
+        for (; row + ((height) == LOW ? 1 : rows) <= product->rows; row += rows)                   \
             multiply_tile(product, height, vectors, reading, row, column);                         \
         return row;                                                                                \
     }
@@ -51,16 +84,19 @@ typedef int64_t Tiles(const Scattered *product, int64_t row, int64_t column);
 #define COMMON_TILES(X, reading) X(8, 1, reading) X(4, 1, reading) X(4, 2, reading) X(4, 3, reading)
 #if FLUID_VECTOR_BYTES == 64
 #define LOW_TILES(X, reading) COMMON_TILES(X, reading) X(4, 4, reading)
-#define ALL_TILES(X, reading)                                                                      \
-    LOW_TILES(X, reading) X(8, 2, reading) X(8, 3, reading) X(6, 4, reading)
+#define POOL_TILES(X, reading) LOW_TILES(X, reading) X(8, 2, reading)
+#define ALL_TILES(X, reading) POOL_TILES(X, reading) X(8, 3, reading) X(6, 4, reading)
 #else
 #define LOW_TILES COMMON_TILES
+#define POOL_TILES COMMON_TILES
 #define ALL_TILES(X, reading) LOW_TILES(X, reading) X(6, 2, reading)
 #endif
+#define REAL_TILES(X)                                                                              \
+    ALL_TILES(X, BROADCAST) LOW_TILES(X, LANEWISE) POOL_TILES(X, POOLED) POOL_TILES(X, CHOSEN)
 #ifdef HAS_PAIRS
-#define EVERY_TILE(X) ALL_TILES(X, BROADCAST) LOW_TILES(X, LANEWISE) ALL_TILES(X, PAIRED)
+#define EVERY_TILE(X) REAL_TILES(X) ALL_TILES(X, PAIRED)
 #else
-#define EVERY_TILE(X) ALL_TILES(X, BROADCAST) LOW_TILES(X, LANEWISE)
+#define EVERY_TILE REAL_TILES
 #endif
 
 EVERY_TILE(DEFINE_TILES)

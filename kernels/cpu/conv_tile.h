@@ -61,6 +61,8 @@ typedef enum {
     BROADCAST,
     LANEWISE, // j is added to the index of a too, which is then read in whole vectors
     PAIRED,   // a and b hold pairs of bfloat16
+    POOLED,   // each row of c is the greatest of four sums, whose a lie at the `corners`
+    CHOSEN,   // each element of a is four, of which the choice beside b's element takes one
     READINGS
 } Reading;
 
@@ -76,7 +78,9 @@ typedef struct {
     const int64_t *c_rows;
     Outlet outlet;
     Reading reading;
-    Fetcher *fetcher; // gives a portion for every TALLEST_TILE rows, or more
+    Fetcher *fetcher; // gives a portion for every TALLEST_TILE sums, or more
+    int64_t corners[4];
+    Real *choices; // laid out like c if POOLED, where it may be NULL, and like b if CHOSEN
 } Scattered;
 
 void VARIANT(multiply_scattered)(const Scattered *product);

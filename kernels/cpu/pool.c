@@ -1,6 +1,5 @@
 // Pooling, with a vector for each few channels of a pixel.
-//
-// A choice is the position of the maximum within its window, in row-major order.
+#include "kernels/cpu/maximum.h"
 #include "kernels/cpu/span.h"
 
 // The part of a window that lies within a picture, and its pixel of y and of the choices.
@@ -20,22 +19,15 @@ typedef struct {
 
 FLUID_FORMULA void take_maximum(Patch patch, bool chooses) {
     EACH_VECTOR(patch.pixel, {
-        Vector best = splat(-INFINITY);
-        Mask choice = {0};
-        Mask position = {0};
-        Mask unordered = {0};
+        Maximum maximum = no_maximum();
         for (int64_t r = 0; r < patch.height; r++)
             EACH_PIXEL({
-                const Vector value = load_lanes(at, lanes);
                 fetch_ahead(at);
-                choice = (Mask)choose(value > best, (Vector)position, (Vector)choice);
-                best = greater(value, best);
-                unordered |= value != value; // NOLINT(misc-redundant-expression)
-                position += 1;
+                offer(&maximum, load_lanes(at, lanes));
             })
-        store_lanes(patch.y + i, (Vector)((Mask)best | unordered), lanes); // all ones is a NaN
+        store_lanes(patch.y + i, value_of(&maximum), lanes);
         if (chooses)
-            store_lanes(patch.choices + i, (Vector)choice, lanes);
+            store_lanes(patch.choices + i, (Vector)maximum.choice, lanes);
     });
 }
 

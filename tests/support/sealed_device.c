@@ -98,7 +98,7 @@ static void download(const FluidMemory *memory, void *host, const void *handle, 
 // NOLINTEND(bugprone-macro-parentheses)
 static const size_t pointers[FLUID_PRIMITIVE_COUNT][24] = {
     [FLUID_PRIMITIVE_GEMM] = {AT(gemm.a), AT(gemm.b), AT(gemm.c), EPILOGUE(gemm)},
-    [FLUID_PRIMITIVE_CONV] = {AT(conv.x), AT(conv.w), AT(conv.y), EPILOGUE(conv)},
+    [FLUID_PRIMITIVE_CONV] = {AT(conv.x), AT(conv.w), AT(conv.y), AT(conv.choices), EPILOGUE(conv)},
     [FLUID_PRIMITIVE_MAP] = {AT(map.out.data), AT(map.x.data), AT(map.y.data),
                              AT(map.gradient.data)},
     [FLUID_PRIMITIVE_REDUCE] = {AT(reduce.x), AT(reduce.out)},
@@ -228,6 +228,7 @@ FluidDevice *sealed_device_open(void) {
         .memory = &sealed->memory,
         .threads = sealed->cpu->threads,
         .instruction_set = sealed->cpu->instruction_set,
+        .pools_convolutions = true,
         .create = create,
         .prepare = prepare,
         .run = run,

@@ -231,6 +231,70 @@ static void in_bfloat16(Rig *rig) {
     }
 }
 
+// The element of the unpooled y that is the first greatest for element `index` of the pooled one.
+static int64_t winner_of(const Rig *rig, const FluidConv *plain, int64_t index) {
+    const int64_t filters = plain->filters, width = plain->width.output, pixel = index / filters;
+    const int64_t first = pixel / (width / 2) * 2 * width + pixel % (width / 2) * 2;
+    int64_t winner = first * filters + index % filters;
+    for (int corner = 1; corner < 4; corner++) {
+        const int64_t other = (first + corner / 2 * width + corner % 2) * filters + index % filters;
+        if (element_of(rig, plain, other) > element_of(rig, plain, winner))
+            winner = other;
+    }
+    return winner;
+}
+
+// `plain` has even sides. Its sums are exact, so rounding decides no choice.
+static void try_pooled(Rig *rig, FluidConv plain, bool training) {
+    const Counts counts = counts_of(&plain);
+    plain.dtype = rig->dtype;
+    plain.x = filled(rig, 1, counts.x);
+    plain.w = filled(rig, 2, counts.w);
+    plain.y = rig_array(rig, counts.y, 0, 0);
+    FluidConv conv = plain;
+    conv.pooled = true;
+    conv.height.output /= 2;
+    conv.width.output /= 2;
+    conv.constant_w = !training;
+    conv.choices = training ? rig_array(rig, counts.y / 4, 0, 0) : NULL;
+    conv.epilogue = (FluidEpilogue){.bias = rig_array(rig, conv.filters, -1, 1)};
+    conv.epilogue.activation.function = rig_flip(rig) ? FLUID_RELU : FLUID_TANH;
+    add_result(rig, &conv);
+    run(rig, &conv, training);
+    for (int64_t i = 0; i < counts.y / 4; i++) {
+        const int64_t winner = winner_of(rig, &plain, i);
+        const double sum = element_of(rig, &plain, winner), y = rig_get(rig, conv.y, i);
+        rig_expect(rig, y, finished(rig, &conv.epilogue, sum, i, i % conv.filters), 8);
+        rig_set(rig, plain.y, winner, y); // which serves as its own gradient
+    }
+    if (!training)
+        return;
+    plain.pass = conv.pass = FLUID_CONV_FILTER_GRADIENT;
+    conv.epilogue = (FluidEpilogue){0};
+    add_result(rig, &conv);
+    run(rig, &conv, true);
+    for (int64_t i = 0; i < counts.w; i += 1 + counts.w / 60)
+        rig_expect(rig, rig_get(rig, conv.w, i), element_of(rig, &plain, i), slack_of(&conv));
+}
+
+static void pooled(Rig *rig) {
+    rig->threads_change_bits = true;
+    if (!rig->device->pools_convolutions)
+        return;
+    // Past a block with and without padding, and with no pictures.
+    for (int i = 0; i < 3; i++) {
+        const FluidConvAxis axis = axis_of(36, 3, 1, 1, i % 2, i % 2);
+        try_pooled(rig, (FluidConv){.batch = 2 - i, 1, 3, 1, axis, axis}, true);
+    }
+    for (int round = 0; round < 16; round++) {
+        FluidConv conv = draw_conv(rig, GENERAL);
+        conv.channels = 1 + round % 3;
+        conv.height.output += conv.height.output % 2;
+        conv.width.output += conv.width.output % 2;
+        try_pooled(rig, conv, round % 4 > 0);
+    }
+}
+
 // With more threads, the parts form a grid over cells and units, and some have nothing to do.
 static void grids(Rig *rig) {
     FluidDevice *own = rig->device;
@@ -294,7 +358,7 @@ START_TEST(outputs_and_gradients_match_pytorch) {
 END_TEST
 
 START_TEST(every_method_follows_the_definition) {
-    rig_try_everywhere((Scenario *[]){inference, training, in_bfloat16, grids}[_i],
+    rig_try_everywhere((Scenario *[]){inference, training, in_bfloat16, grids, pooled}[_i],
                        FLUID_GEMM_BUILT_IN);
 }
 END_TEST
@@ -306,6 +370,6 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, outputs_and_gradients_match_pytorch, 0, 3);
-    tcase_add_loop_test(tests, every_method_follows_the_definition, 0, 4);
+    tcase_add_loop_test(tests, every_method_follows_the_definition, 0, 5);
     tcase_add_loop_test(tests, libraries_follow_the_definition, 0, 2);
 }

@@ -164,9 +164,10 @@ static void constant_is_packed_once(Rig *rig) {
     rig->device->destroy(routine);
 }
 
+// Neighbouring rows keep some terms in common.
 static void zero_most(Rig *rig, const void *array, int64_t count) {
     for (int64_t i = 0; i < count; i++)
-        if (rig_integer(rig, 0, 9) > 0)
+        if (rig_integer(rig, 0, 4) > 0)
             rig_set(rig, (void *)array, i, 0);
 }
 

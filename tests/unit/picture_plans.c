@@ -204,6 +204,45 @@ START_TEST(a_residual_block_is_fused) {
 }
 END_TEST
 
+#define FIRST "{'conv2d': {'input': 'x', 'name': 'large', 'num_filters': 5, 'filter_size': "
+#define SQUARES "{'pool2d': {'pool_size': 2, 'pool_stride': 2"
+
+// First layers on pictures of [2, 9, 8], and how many of their ops pool as they convolve.
+static const struct {
+    const char *block;
+    guint pooled;
+} openings[] = {
+    {FIRST "3, 'act': 'relu'}}," SQUARES "}}", 2},
+    {FIRST "[4, 2], 'padding': 1, 'act': 'tanh', 'bias_attr': false}}," SQUARES "}}", 2},
+    {FIRST "2, 'stride': 2}}," SQUARES ", 'padding_algorithm': 'SAME'}}", 2},
+    {FIRST "2, 'dilation': 2, 'act': 'sigmoid'}}," SQUARES "}}", 2},
+    {FIRST "3}}," SQUARES ", 'ceil_mode': true}}", 0},
+    {FIRST "3}}," SQUARES ", 'pool_type': 'avg'}}", 0},
+    {FIRST "3, 'act': 'abs'}}," SQUARES "}}", 0},
+    {FIRST "3}}," SQUARES ", 'name': '$T'}}," SQUARES ", 'input': 'large'}},"
+           "{'elementwise_mul': {'y': '$T'}}",
+     0},
+    {"{'batch_norm': {'input': 'x'}}, {'conv2d': {'num_filters': 5, 'filter_size': 3}}," SQUARES
+     "}}",
+     0},
+};
+
+START_TEST(a_first_layer_pools_as_it_convolves) {
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    g_autoptr(Network) network = network_new();
+    network_feed(network, "x", random_tensor(FLUID_FLOAT64, FLUID_SHAPE(ROWS, 2, 9, 8), 0, random));
+    const char *last = add_block(network, openings[_i].block, "x", "");
+    finish_network(network, last);
+    g_autofree char *names = list_ops(network, false);
+    g_auto(GStrv) pieces = g_strsplit(names, "+pool", -1);
+    ck_assert_uint_eq(g_strv_length(pieces) - 1, openings[_i].pooled);
+    g_autoptr(GPtrArray) plain = exercise(network, last, (FluidPlanOptions){.no_fusion = true});
+    g_autoptr(GPtrArray) optimised = exercise(network, last, (FluidPlanOptions){0});
+    for (guint i = 0; i < plain->len; i++)
+        assert_close(optimised->pdata[i], plain->pdata[i], 1e-9, "a result");
+}
+END_TEST
+
 START_TEST(a_diverged_step_keeps_the_running_statistics) {
     g_autoptr(FluidError) error = NULL;
     g_autoptr(Network) network = residual_network();
@@ -226,5 +265,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, passes_change_no_result, 0, 2 * G_N_ELEMENTS(blocks));
     tcase_add_loop_test(tests, only_the_edge_is_transposed, 0, 2);
     tcase_add_test(tests, a_residual_block_is_fused);
+    tcase_add_loop_test(tests, a_first_layer_pools_as_it_convolves, 0, G_N_ELEMENTS(openings));
     tcase_add_test(tests, a_diverged_step_keeps_the_running_statistics);
 }
