@@ -332,14 +332,19 @@ typedef struct {
     bool multiplies_roots; // where that is quicker than the processor's own root
 } FluidCoefficients;
 
+// 1 - beta^steps. The power is slow, and in a long run too small to change the result.
+FLUID_FORMULA double fluid_moment_weight(double beta, double steps) {
+    return (1 - beta) * steps > 40 ? 1 : 1 - pow(beta, steps);
+}
+
 FLUID_FORMULA FluidCoefficients fluid_update_coefficients(const FluidUpdate *update) {
     const FluidRule *rule = &update->rule;
     const double rate = update->rate_scale * *update->rate;
     double corrected = rate, norm_scale = 1;
     if (rule->kind == FLUID_ADAM || rule->kind == FLUID_ADAMAX)
-        corrected /= 1 - pow(rule->beta1, (double)*update->steps);
+        corrected /= fluid_moment_weight(rule->beta1, (double)*update->steps);
     if (rule->kind == FLUID_ADAM)
-        corrected *= sqrt(1 - pow(rule->beta2, (double)*update->steps));
+        corrected *= sqrt(fluid_moment_weight(rule->beta2, (double)*update->steps));
     if (update->squared_norm && sqrt(*update->squared_norm) > update->max_norm)
         norm_scale = update->max_norm / sqrt(*update->squared_norm);
     const FluidCoefficients coefficients = {

@@ -41,21 +41,6 @@ int64_t fluid_shape_count(const FluidShape *shape) {
     return fluid_shape_product(shape, 0, shape->rank);
 }
 
-bool fluid_shape_equal(const FluidShape *a, const FluidShape *b) {
-    return a->rank == b->rank && memcmp(a->dims, b->dims, sizeof *a->dims * a->rank) == 0;
-}
-
-bool fluid_dims_agree(int64_t a, int64_t b) {
-    return a == b || a == FLUID_UNKNOWN || b == FLUID_UNKNOWN;
-}
-
-bool fluid_shapes_agree(const FluidShape *a, const FluidShape *b) {
-    bool agree = a->rank == b->rank;
-    for (int axis = 0; agree && axis < a->rank; axis++)
-        agree = fluid_dims_agree(a->dims[axis], b->dims[axis]);
-    return agree;
-}
-
 FluidShapeText fluid_shape_text(const FluidShape *shape) {
     FluidShapeText result = {"["};
     size_t length = 1;

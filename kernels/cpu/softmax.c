@@ -353,24 +353,27 @@ void VARIANT(plan_cross_entropy)(FluidTask *task) {
 }
 
 // How many classes come before `label` when they are ordered by score, and then by index.
-static int64_t classes_ahead(const Real *scores, int64_t classes, int64_t label) {
+FLUID_FORMULA int64_t classes_ahead(const Real *scores, int64_t classes, int64_t label) {
     const Real score = scores[label];
-    Mask ahead = {0}; // a true lane is -1
-    EACH_VECTOR(classes, ahead -= first_lanes(n) &
-                                  ((load_some(scores + i, n) > score) |
-                                   ((load_some(scores + i, n) == score) & first_lanes(label - i))));
-    return (int64_t)sum_of_lanes(__builtin_convertvector(ahead, Vector));
+    int64_t ahead = 0;
+    EACH_VECTOR(classes, {
+        const Vector others = load_some(scores + i, n);
+        const Mask wins = (others > score) | ((others == score) & first_lanes(label - i));
+        ahead += __builtin_popcount(nonzero_lanes((Vector)wins) & ((1U << n) - 1));
+    });
+    return ahead;
 }
 
 static bool run_rank(const FluidTask *task, const FluidPart *part) {
-    const FluidRank *rank = &task->launch.rank;
-    const FluidRange range = fluid_share(rank->rows, 1, part);
+    const FluidRank rank = task->launch.rank;
+    const FluidRange range = fluid_share(rank.rows, 1, part);
+    static const Real hits[] = {0, 1}; // a branch would often be mispredicted
     for (int64_t row = range.first; row < range.end; row++) {
-        const Real *scores = (const Real *)rank->scores + row * rank->classes;
-        const int64_t label = rank->labels[row];
-        const bool counts = (uint64_t)label < (uint64_t)rank->classes && !isnan(scores[label]);
-        const int64_t ahead = counts ? classes_ahead(scores, rank->classes, label) : rank->k;
-        ((Real *)rank->hits)[row] = ahead < rank->k;
+        const Real *scores = (const Real *)rank.scores + row * rank.classes;
+        const int64_t label = rank.labels[row];
+        const bool counts = (uint64_t)label < (uint64_t)rank.classes && !isnan(scores[label]);
+        const int64_t ahead = counts ? classes_ahead(scores, rank.classes, label) : rank.k;
+        ((Real *)rank.hits)[row] = hits[ahead < rank.k];
     }
     return true;
 }
