@@ -18,12 +18,14 @@ ROOT = HERE.parents[1]
 FLUIDCTL = Path(os.environ.get("FLUIDCTL", ROOT / "build" / "fluidctl")).resolve()
 TOOLS = FLUIDCTL.parent / "tests"
 SERVED = ("peer_torch.py", "peer_jax.py", "peer_fluid.py")
+# ONNX Runtime stays apart from PyTorch's busy threads, and JAX chooses its dispatch only once.
+MODES = frozenset(["--onnx", "--synchronous"])
 FLUID_1X_PYTHON = os.environ.get("FLUID_1X_PYTHON", "")  # one with paddlepaddle 1.8, if any
 
 
 @cache
-def server(script: str, is_onnx: bool) -> subprocess.Popen[str]:
-    """The one process of a peer. ONNX Runtime has its own, apart from PyTorch's busy threads."""
+def server(script: str, modes: frozenset[str]) -> subprocess.Popen[str]:
+    """The one process of a peer in these modes."""
     python = FLUID_1X_PYTHON if script == "peer_fluid.py" else sys.executable
     command = [python, str(HERE / "serve.py"), Path(script).stem]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
@@ -33,7 +35,7 @@ def server(script: str, is_onnx: bool) -> subprocess.Popen[str]:
 
 def ask(script: str, words: list[str]) -> str:
     """Between questions the process is stopped, so that its threads take nobody's time."""
-    process = server(script, "--onnx" in words)
+    process = server(script, MODES.intersection(words))
     assert process.stdin and process.stdout
     process.send_signal(signal.SIGCONT)
     print(json.dumps(words), file=process.stdin, flush=True)

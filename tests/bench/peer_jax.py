@@ -121,7 +121,9 @@ def prepare(words):
     parser.add_argument("--sizes", type=int, nargs="+", help="other layer sizes, for mlp or ngram")
     parser.add_argument("--batch", type=int, help="with --sizes")
     parser.add_argument("--recipe", type=Recipe.parse, default=USUAL, help="as JSON")
+    parser.add_argument("--synchronous", action="store_true", help="run on the calling thread")
     args = parser.parse_args(words)
+    jax.config.update("jax_cpu_enable_async_dispatch", not args.synchronous)
 
     recipe = args.recipe
     sized = ngram if args.workload == "ngram" else partial(mlp, recipe=recipe)

@@ -34,9 +34,11 @@ def training_rates(
     }
     if workload.in_jax and not narrow:
         contenders["JAX"] = partial(bench.peer, "peer_jax.py", *arguments)
+        contenders["synchronous"] = partial(contenders["JAX"], "--synchronous")
     if "Fluid" in columns and FLUID_1X_PYTHON and workload.required and not narrow:
         contenders["Fluid"] = partial(bench.peer, "peer_fluid.py", *arguments)
     rates = bench.medians(contenders)
+    rates["JAX"] = max(rates.get("JAX", 0), rates.get("synchronous", 0))
     return {name: rates.get(name, 0) for name in columns}
 
 
