@@ -99,9 +99,13 @@ FLUID_FORMULA float fluid_exp(float x) {
            fluid_bits_float((exponents - half) << 23);
 }
 
+// exp(x) - 1 = 2^n * (exp(r) - 1) + (2^n - 1), for x up to 88.
 FLUID_FORMULA float fluid_expm1(float x) {
-    const float near = fluid_expm1_near_zero(x), far = fluid_exp(x) - 1;
-    return fabsf(x) < (float)M_LN2 / 2 ? near : far;
+    const float rounder = 0x1.8p23F + 127; // leaves the power's exponent in the low bits
+    const float held = fluid_at_least(x, -20);
+    const float shifted = held * (float)M_LOG2E + rounder;
+    const float n = shifted - rounder, power = fluid_bits_float(fluid_float_bits(shifted) << 23);
+    return fluid_expm1_near_zero(held - n * FLUID_LN2_HIGH - n * FLUID_LN2_LOW) * power + (power - 1);
 }
 
 // x = 2^n * m with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 * atanh((m - 1) / (m + 1)).

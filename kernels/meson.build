@@ -31,6 +31,7 @@ variant_sources = files(
   'cpu/conv_direct.c',
   'cpu/conv_tile.c',
   'cpu/conv_winograd.c',
+  'cpu/crew.c',
   'cpu/gemm.c',
   'cpu/gemm_library.c',
   'cpu/gemm_sparse.c',

@@ -62,7 +62,13 @@ FLUID_FORMULA void fetch_ahead(const Strip *strip, int rows, int vectors, int64_
             __builtin_prefetch(c + j, 1);
 }
 
-FLUID_FORMULA void sum_tile(const Strip *strip, int rows, int vectors, const Real *b, Sums sums) {
+FLUID_FORMULA void add_term(int rows, int vectors, const Real *a, int64_t row_stride, const Real *b,
+                            Sums sums) {
+    EACH_SUM (rows, vectors)
+        sums[r][v] += a[r * row_stride] * load(b + v * LANES);
+}
+
+FLUID_FORMULA void sum_tile(Strip *strip, int rows, int vectors, const Real *b, Sums sums) {
     if (strip->summed) {
         EACH_SUM (rows, vectors)
             sums[r][v] = load(b + r * strip->b_depth_stride + v * LANES);
@@ -82,10 +88,17 @@ FLUID_FORMULA void sum_tile(const Strip *strip, int rows, int vectors, const Rea
         return;
     }
 #endif
-    for (int64_t k = strip->depth; k > 0; k--, a += a_stride, b += b_stride) {
-        EACH_SUM (rows, vectors)
-            sums[r][v] += a[r * row_stride] * load(b + v * LANES);
+    int64_t left = strip->depth;
+    if (strip->wanted != strip->wanted_end) {
+        const Real **wanted = strip->wanted;
+        strip->wanted += fluid_min(left, strip->wanted_end - wanted);
+        for (left -= strip->wanted - wanted; wanted != strip->wanted; a += a_stride, b += b_stride) {
+            __builtin_prefetch(*wanted++, 0, 2);
+            add_term(rows, vectors, a, row_stride, b, sums);
+        }
     }
+    for (; left > 0; left--, a += a_stride, b += b_stride)
+        add_term(rows, vectors, a, row_stride, b, sums);
 }
 
 // Multiplies the tiles from `column` to `end`, of which all but the last are whole panels.
@@ -145,8 +158,7 @@ static bool multiply_sparse_row(Strip *restrict strip, int64_t end) {
             sums[r][v] = (Vector){0};
         for (int64_t i = 0; i < count; i++) {
             const int64_t k = terms[i];
-            EACH_SUM (1, TILE_VECTORS)
-                sums[r][v] += strip->a[k * strip->a_depth_stride] * load(b + k * PANEL + v * LANES);
+            add_term(1, TILE_VECTORS, strip->a + k * strip->a_depth_stride, 0, b + k * PANEL, sums);
         }
         finish_tile(strip, 1, TILE_VECTORS, sums, column, LANES);
     }

@@ -34,6 +34,9 @@ typedef struct {
     Real *c;
     int64_t c_stride; // also of `addend` and `saved`
     int64_t ahead;    // rows of c below the strip to fetch meanwhile, as another core may hold them
+    // Cache lines that the caller needs next. Each step through the depth takes one off the list
+    // and fetches it, since a processor drops requests that come many at once.
+    const Real **wanted, **wanted_end;
     Real scale;
     const Real *addend, *bias;
     bool rectify;      // apply ReLU
