@@ -33,6 +33,7 @@ variant_sources = files(
   'cpu/conv_winograd.c',
   'cpu/crew.c',
   'cpu/gemm.c',
+  'cpu/gemm_fetch.c',
   'cpu/gemm_library.c',
   'cpu/gemm_sparse.c',
   'cpu/layer_norm.c',

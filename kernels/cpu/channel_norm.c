@@ -43,25 +43,28 @@ typedef struct {
     double mean, variance, count;
 } Moments;
 
+FLUID_FORMULA Moments moments_from(double total, double squares, double count) {
+    const double share = count > 0 ? 1 / count : 0, mean = total * share;
+    const double variance = squares * share - mean * mean;
+    return (Moments){mean, variance < 0 ? 0 : variance, count};
+}
+
 // Of the group that starts at `channel`.
 FLUID_FORMULA Moments moments_of(const FluidChannelNorm *norm, int64_t batch, int64_t channel) {
     if (!norm->sums)
         return (Moments){((const Real *)norm->mean)[channel],
                          ((const Real *)norm->variance)[channel]};
     const double *sums = norm->sums + batch * (2 * norm->channels + 1);
-    const double count = sums[2 * norm->channels] * (double)norm->group;
     double total = 0, squares = 0;
     for (int64_t c = channel; c < channel + norm->group; c++) {
         total += sums[c];
         squares += sums[norm->channels + c];
     }
-    const double share = count > 0 ? 1 / count : 0, mean = total * share;
-    const double variance = squares * share - mean * mean;
-    return (Moments){mean, variance < 0 ? 0 : variance, count};
+    return moments_from(total, squares, sums[2 * norm->channels] * (double)norm->group);
 }
 
-FLUID_FORMULA double factor_of(const FluidChannelNorm *norm, Moments moments) {
-    return 1 / sqrt(moments.variance + norm->epsilon);
+FLUID_FORMULA double factor_of(double epsilon, Moments moments) {
+    return 1 / sqrt(moments.variance + epsilon);
 }
 
 // For groups of one channel, in a loop that vectorises: a small batch spends most of its time here.
@@ -72,14 +75,13 @@ static void set_single_coefficients(const Sweep *sweep, const double *sums, cons
     const Real *scale = norm->scale;
     Real *centres = sweep->arrays[CENTRE], *gains = sweep->arrays[GAIN];
     Real *tilt = sweep->arrays[TILT], *level = sweep->arrays[LEVEL];
-    const double share = sums[2 * channels] > 0 ? 1 / sums[2 * channels] : 0;
+    const double count = sums[2 * channels], share = count > 0 ? 1 / count : 0;
     const double epsilon = norm->epsilon;
     EACH_LANE
     for (int64_t c = 0; c < channels; c++) {
-        const double mean = sums[c] * share, variance = sums[channels + c] * share - mean * mean;
-        const double factor = 1 / sqrt((variance < 0 ? 0 : variance) + epsilon);
-        const double gain = scale[c] * factor;
-        centres[c] = (Real)mean;
+        const Moments moments = moments_from(sums[c], sums[channels + c], count);
+        const double factor = factor_of(epsilon, moments), gain = scale[c] * factor;
+        centres[c] = (Real)moments.mean;
         gains[c] = (Real)gain;
         level[c] = (Real)(gain * share * tilts[c]);
         tilt[c] = (Real)(gain * share * tilts[channels + c] * factor);
@@ -100,7 +102,7 @@ static void set_coefficients(const Sweep *sweep, int64_t batch) {
     }
     for (int64_t first = 0; !single && first < channels; first += norm->group) {
         const Moments moments = moments_of(norm, batch, first);
-        const double factor = factor_of(norm, moments);
+        const double factor = factor_of(norm->epsilon, moments);
         double level = 0, tilt = 0;
         for (int64_t c = first; tilted && c < first + norm->group; c++) {
             const double weight = (scale ? scale[c] : 1) * factor / moments.count;
@@ -294,11 +296,35 @@ static void add_segments(const Sweep *sweep, const double *totals, FluidRange ow
 }
 
 static void add_batches(const FluidChannelNorm *norm, int64_t half, FluidRange own, Real *out) {
-    for (int64_t c = own.first; out && c < own.end; c++) {
-        double sum = 0;
+    const int64_t step = 2 * norm->channels;
+    const double *sums = norm->gradient_sums + half * norm->channels;
+    for (int64_t first = own.first; out && first < own.end; first += FLUID_CHUNK) {
+        const int64_t count = fluid_min(FLUID_CHUNK, own.end - first);
+        double totals[FLUID_CHUNK] = {0};
         for (int64_t batch = 0; batch < norm->batches; batch++)
-            sum += norm->gradient_sums[(2 * batch + half) * norm->channels + c];
-        out[c] = (Real)sum;
+            for (int64_t c = 0; c < count; c++)
+                totals[c] += sums[batch * step + first + c];
+        for (int64_t c = 0; c < count; c++)
+            out[first + c] = (Real)totals[c];
+    }
+}
+
+// Turns a batch's sums of g * (x - mean) into those of g * unit.
+static void scale_products(const FluidChannelNorm *norm, int64_t batch, FluidRange own,
+                           double *products) {
+    const int64_t channels = norm->channels;
+    const double epsilon = norm->epsilon;
+    if (norm->group == 1 && norm->sums) {
+        const double *sums = norm->sums + batch * (2 * channels + 1), count = sums[2 * channels];
+        EACH_LANE
+        for (int64_t c = own.first; c < own.end; c++)
+            products[c] *= factor_of(epsilon, moments_from(sums[c], sums[channels + c], count));
+        return;
+    }
+    for (int64_t first = own.first; first < own.end; first += norm->group) {
+        const double factor = factor_of(epsilon, moments_of(norm, batch, first));
+        for (int64_t c = first; c < first + norm->group; c++)
+            products[c] *= factor;
     }
 }
 
@@ -314,11 +340,8 @@ static void finish_sums(const Sweep *sweep, const FluidPart *part) {
                      sums);
         if (of_x && part->index == 0)
             sums[2 * channels] = (double)norm->rows;
-        for (int64_t first = own.first; !of_x && first < own.end; first += norm->group) {
-            const double factor = factor_of(norm, moments_of(norm, batch, first));
-            for (int64_t c = first; c < first + norm->group; c++)
-                sums[channels + c] *= factor;
-        }
+        if (!of_x)
+            scale_products(norm, batch, own, sums + channels);
     }
     if (!of_x) {
         add_batches(norm, 0, own, norm->bias_gradient);
@@ -360,8 +383,12 @@ static bool run_track(const FluidTask *task, const FluidPart *part) {
     const FluidRange own = fluid_share(norm->channels, LINE, part);
     const double kept = norm->momentum;
     Real *mean = norm->mean, *variance = norm->variance;
-    for (int64_t c = own.first; c < own.end && norm->sums[2 * norm->channels] > 0; c++) {
-        const Moments moments = moments_of(norm, 0, c);
+    const double *sums = norm->sums, *squares = sums + norm->channels, count = squares[norm->channels];
+    if (count == 0)
+        return true;
+    EACH_LANE
+    for (int64_t c = own.first; c < own.end; c++) {
+        const Moments moments = moments_from(sums[c], squares[c], count);
         mean[c] = (Real)(kept * mean[c] + (1 - kept) * moments.mean);
         variance[c] = (Real)(kept * variance[c] + (1 - kept) * moments.variance);
     }

@@ -13,31 +13,29 @@ typedef struct {
     int64_t stride;
 } Rows;
 
-static const Real **want_row(const Real **wanted, const void *matrix, int64_t row, int64_t width) {
-    const int64_t lines = matrix ? fluid_divide_up(width, LINE) : 0;
-    for (int64_t i = 0; i < lines; i++)
-        wanted[i] = (const Real *)matrix + row * width + i * LINE;
-    return wanted + lines;
+static void want_row(Wanted *wanted, const void *matrix, int64_t row, int64_t width) {
+    if (matrix)
+        want(wanted, row_of(matrix, row, width), width);
 }
 
 // Lists what the formulas will touch after a product: in this step or, going back, in the next.
 // The seats' rows are far apart, so the processor would not fetch them by itself.
-static const Real **list_wanted(const Crew *crew) {
+static Wanted *want_rows(Wanted *wanted, const Crew *crew) {
     const FluidRecurrent *launch = crew->launch;
     const bool back = launch->x_gradient;
     const void *input = back ? launch->x_gradient : launch->x;
-    const Real **wanted = crew->wanted;
-    for (const Seat *seat = crew->seats; wanted && seat < crew->seats + crew->count; seat++) {
+    const int64_t ahead = back ? crew->stride : 0;
+    want_nothing(wanted);
+    for (const Seat *seat = crew->seats; seat < crew->seats + crew->count; seat++) {
         if (back && seat->left < 3)
             continue;
-        const int64_t row = seat->row + (back ? crew->stride : 0);
-        const int64_t state = row + (back ? crew->stride : 0);
-        wanted = want_row(wanted, input, row, crew->gates);
-        wanted = want_row(wanted, launch->gates != input ? launch->gates : NULL, row, crew->gates);
-        wanted = want_row(wanted, launch->hidden, state, crew->width);
-        wanted = want_row(wanted, launch->cells, state, crew->width);
-        wanted = want_row(wanted, launch->hidden_gradient, row, crew->width);
-        wanted = want_row(wanted, launch->previous, row, crew->width);
+        const int64_t row = seat->row + ahead;
+        want_row(wanted, input, row, crew->gates);
+        want_row(wanted, launch->gates != input ? launch->gates : NULL, row, crew->gates);
+        want_row(wanted, launch->hidden, row + ahead, crew->width);
+        want_row(wanted, launch->cells, row + ahead, crew->width);
+        want_row(wanted, launch->hidden_gradient, row, crew->width);
+        want_row(wanted, launch->previous, row, crew->width);
     }
     return wanted;
 }
@@ -47,14 +45,14 @@ static void multiply(const Crew *crew, Rows from, const Weight *weight, const Re
                      bool adds) {
     const int64_t block = fluid_round_up(BLOCK_BYTES / sizeof(Real) / weight->depth + 1, PANEL);
     const int strips = (int)fluid_divide_up(crew->count, TILE_ROWS);
+    Wanted wanted;
     Strip strip = {.depth = weight->depth,
                    .a_row_stride = from.stride,
                    .a_depth_stride = 1,
                    .b_depth_stride = PANEL,
                    .b_panel_stride = PANEL * weight->depth,
                    .c_stride = to.stride,
-                   .wanted = crew->wanted,
-                   .wanted_end = weight == crew->weights ? list_wanted(crew) : crew->wanted,
+                   .wanted = crew->fetches && weight == crew->weights ? want_rows(&wanted, crew) : NULL,
                    .scale = 1};
     for (int64_t column = 0; column < weight->columns; column += block) {
         strip.columns = fluid_min(block, weight->columns - column);
@@ -264,10 +262,10 @@ static void step_gru(const Crew *crew) {
             read_blocks(sums, 3, z + i, width, lanes);
             READ(given, x);
             READ(state, h);
-            EACH_OF_LANES {
+            EACH_OF_LANES
                 sums[2].at[l] = fluid_squash(f.candidate, sums[2].at[l] + given.at[l]);
+            EACH_OF_LANES
                 state.at[l] = fluid_gru_step(origin_mode, sums[0].at[l], sums[2].at[l], state.at[l]);
-            }
             WRITE(h, state);
             WRITE(hidden, state);
             if (saved)

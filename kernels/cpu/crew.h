@@ -31,13 +31,8 @@ typedef struct {
     Real *z;               // the gates' sums
     const Real *zeros;     // [gates]
     const Real *peepholes; // [3 * width]
-    const Real **wanted;   // room for lines_of_step(); NULL if the rows are likely in the cache
+    bool fetches; // the rows are too many to be in the cache
 } Crew;
-
-// At least as many cache lines as a whole crew touches of the launch's matrices in one step.
-static inline int64_t lines_of_step(int64_t width, int64_t gates) {
-    return SEATS * 2 * (gates / LINE + 1 + 2 * (width / LINE + 1));
-}
 
 // A row of a matrix that may be missing.
 static inline Real *row_of(const void *matrix, int64_t row, int64_t width) {

@@ -155,9 +155,12 @@ static Matrix strip_of_a(const FluidTask *task, const Block *block, int64_t row,
     return (Matrix){packed, depth, 1};
 }
 
-static bool run_block(const FluidTask *task, const Block *block, Real *scratch) {
+// The thread's later blocks go on to `last_depth`.
+static bool run_block(const FluidTask *task, const Block *block, int64_t last_depth, Real *scratch) {
     const FluidGemm *gemm = &task->launch.gemm;
     Strip strip = strip_of(task, block);
+    Wanted wanted;
+    strip.wanted = task->gemm.fetches ? &wanted : NULL;
     strip.skips_zeros = may_skip_zeros(task, block);
     Real *packed_a = scratch;
     place_b(task, block, scratch + task->gemm.block_depth * GROUP_STRIPS * PACKED_STRIP_WIDTH,
@@ -180,8 +183,10 @@ static bool run_block(const FluidTask *task, const Block *block, Real *scratch) 
                                         packed_a + (task->gemm.pack_a ? s : 0) * strip.depth *
                                                        PACKED_STRIP_WIDTH);
             strip.a = a.data;
-            strip.ahead =
-                task->parts > 1 ? fluid_min(height + 1, block->rows.end - starts[s + 1]) : 0;
+            const FluidRange below = {starts[s + 1], fluid_min(block->rows.end, starts[s + 1] + height + 1)};
+            strip.ahead = task->parts > 1 ? length(below) : 0;
+            if (strip.wanted)
+                VARIANT(want_operands)(&wanted, gemm, block, (FluidRange){starts[s], below.first}, below, last_depth);
             strip.a_row_stride = a.row_stride;
             strip.a_depth_stride = a.column_stride;
             finite &= run_strip(task, block, starts[s], &strip);
@@ -210,7 +215,7 @@ static bool run_blocks(const FluidTask *task, const Block *whole, Real *scratch)
         band.columns = columns_from(task, j, whole->columns.end);
         for (Block block = before_depth(&band); next_depth(task, &band, &block);)
             succeeded &= plan->provider == FLUID_GEMM_BUILT_IN
-                             ? run_block(task, &block, scratch)
+                             ? run_block(task, &block, whole->depth.end, scratch)
                              : VARIANT(run_library)(task, block, scratch);
     }
     return succeeded;
@@ -279,7 +284,11 @@ void VARIANT(plan_gemm)(FluidTask *task) {
     const int64_t columns = fluid_round_up(
         fluid_divide_up(gemm->columns, plan->column_parts * (plan->slices_rows ? 1 : task->phases)),
         PANEL);
-    plan->block_depth = even_block(fluid_divide_up(gemm->depth, task->phases), MAX_BLOCK_DEPTH, 1);
+    const int64_t depth = fluid_divide_up(gemm->depth, task->phases);
+    // Both factors of a long batch's gradient go by, and the next block needs room beside this one.
+    const bool streams = gemm->transpose_a && depth > MAX_BLOCK_DEPTH && !plan->paired;
+    plan->block_depth = even_block(depth, MAX_BLOCK_DEPTH / (streams ? 3 : 1), 1);
+    plan->fetches = !plan->paired && (gemm->transpose_a ? depth * (rows + columns) : rows * (depth + columns)) * size > WORTH_FETCHING;
     plan->block_columns = even_block(
         columns, BLOCK_BYTES / size / steps_of(task, (FluidRange){0, plan->block_depth}), PANEL);
     plan->pack_a =

@@ -7,8 +7,6 @@
 #include "kernels/cpu/sequences.h"
 #include "kernels/cpu/tile.h"
 
-enum { CACHED_BYTES = 256 << 10 }; // of a part's x
-
 static int64_t gates_of(const FluidRecurrent *launch) {
     return (launch->gru ? 3 : 4) * launch->width;
 }
@@ -107,17 +105,13 @@ static void run_crew(Crew *crew, FluidRange waiting) {
     }
 }
 
-static size_t wanted_bytes(const FluidRecurrent *launch) {
-    return (size_t)lines_of_step(launch->width, gates_of(launch)) * sizeof(Real *);
-}
-
 static bool run_recurrent(const FluidTask *task, const FluidPart *part) {
     if (part->phase < task->phases - 1)
         return pack_weights(task, part);
     const FluidRecurrent *launch = &task->launch.recurrent;
     const int64_t width = launch->width, gates = gates_of(launch);
-    const bool cached = launch->sequences.rows * gates * (int64_t)sizeof(Real) < (int64_t)CACHED_BYTES * part->count;
-    Real *h = (Real *)((char *)part->scratch + wanted_bytes(launch)), *c = h + SEATS * width, *z = c + SEATS * width;
+    const int64_t bytes = launch->sequences.rows * (gates + 2 * width) * (int64_t)sizeof(Real);
+    Real *h = part->scratch, *c = h + SEATS * width, *z = c + SEATS * width;
     Real *zeros = memset(z + SEATS * gates, 0, (size_t)gates * sizeof(Real));
     Crew crew = {launch,
                  fluid_squashes_of(launch->gate, launch->candidate, launch->cell),
@@ -129,7 +123,7 @@ static bool run_recurrent(const FluidTask *task, const FluidPart *part) {
                  .z = z,
                  .zeros = zeros,
                  .peepholes = launch->peepholes ? (const Real *)launch->bias + gates : zeros,
- .wanted = cached ? NULL : part->scratch};
+ .fetches = bytes / part->count > WORTH_FETCHING};
     place_weights(task, part, crew.weights);
     run_crew(&crew, fluid_share_sequences(&launch->sequences, part));
     return true;
@@ -145,7 +139,7 @@ void VARIANT(plan_recurrent)(FluidTask *task) {
     task->kernel = run_recurrent;
     task->parts =
         launch->sequences.count > 0 ? (int)fluid_min(task->parts, launch->sequences.count) : 1;
-    task->scratch_bytes = wanted_bytes(launch) + (size_t)(SEATS * (2 * launch->width + gates) + gates) * sizeof(Real);
+    task->scratch_bytes = (size_t)(SEATS * (2 * launch->width + gates) + gates) * sizeof(Real);
     if (launch->width == 0 || launch->sequences.count == 0) {
         task->phases = 0;
     } else if (launch->constant_weight && !launch->x_gradient) {

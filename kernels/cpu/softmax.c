@@ -352,15 +352,21 @@ void VARIANT(plan_cross_entropy)(FluidTask *task) {
     task->scratch_bytes = block_bytes(entropy->classes) + MAX_BLOCK_ROWS * sizeof(Real);
 }
 
+// How many of the first `count` lanes are in the mask.
+FLUID_FORMULA int count_lanes(Mask mask, int64_t count) {
+    return __builtin_popcount(nonzero_lanes((Vector)mask) & ((1U << count) - 1));
+}
+
 // How many classes come before `label` when they are ordered by score, and then by index.
 FLUID_FORMULA int64_t classes_ahead(const Real *scores, int64_t classes, int64_t label) {
     const Real score = scores[label];
-    int64_t ahead = 0;
-    EACH_VECTOR(classes, {
-        const Vector others = load_some(scores + i, n);
-        const Mask wins = (others > score) | ((others == score) & first_lanes(label - i));
-        ahead += __builtin_popcount(nonzero_lanes((Vector)wins) & ((1U << n) - 1));
-    });
+    const int64_t own = label / LANES * LANES, width = fluid_min(LANES, classes - own);
+    const Vector near = load_first(scores + own, width);
+    int64_t ahead = count_lanes((near > score) | ((near == score) & first_lanes(label - own)), width);
+    for (int64_t i = 0; i < own; i += LANES)
+        ahead += count_lanes(load(scores + i) >= score, LANES);
+    const Real *later = scores + own + width;
+    EACH_VECTOR(classes - own - width, ahead += count_lanes(load_some(later + i, n) > score, n));
     return ahead;
 }
 

@@ -35,6 +35,7 @@ typedef struct {
     bool b_stays; // it is as quick to read where it is
     bool pack_a, pack_b;
     bool paired;      // the tiles multiply pairs of bfloat16
+    bool fetches;     // the operands are too large to be in the cache
     double term_cost; // when zeros are passed over, where the tiles' is 1; 0 if they never are
 } FluidGemmPlan;
 

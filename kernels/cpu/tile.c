@@ -68,7 +68,7 @@ FLUID_FORMULA void add_term(int rows, int vectors, const Real *a, int64_t row_st
         sums[r][v] += a[r * row_stride] * load(b + v * LANES);
 }
 
-FLUID_FORMULA void sum_tile(Strip *strip, int rows, int vectors, const Real *b, Sums sums) {
+FLUID_FORMULA void sum_tile(const Strip *strip, int rows, int vectors, const Real *b, Sums sums) {
     if (strip->summed) {
         EACH_SUM (rows, vectors)
             sums[r][v] = load(b + r * strip->b_depth_stride + v * LANES);
@@ -89,11 +89,11 @@ FLUID_FORMULA void sum_tile(Strip *strip, int rows, int vectors, const Real *b, 
     }
 #endif
     int64_t left = strip->depth;
-    if (strip->wanted != strip->wanted_end) {
-        const Real **wanted = strip->wanted;
-        strip->wanted += fluid_min(left, strip->wanted_end - wanted);
-        for (left -= strip->wanted - wanted; wanted != strip->wanted; a += a_stride, b += b_stride) {
-            __builtin_prefetch(*wanted++, 0, 2);
+    if (strip->wanted) {
+        const Real **line = strip->wanted->next;
+        const Real **end = strip->wanted->next += fluid_min(left, strip->wanted->end - line);
+        for (left -= end - line; line != end; line++, a += a_stride, b += b_stride) {
+            __builtin_prefetch(*line, 0, 2);
             add_term(rows, vectors, a, row_stride, b, sums);
         }
     }

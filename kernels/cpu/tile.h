@@ -1,7 +1,7 @@
 // The innermost level of a matrix product: tiles of the result that are summed in registers.
 #pragma once
 
-#include "kernels/cpu/variant.h"
+#include "kernels/cpu/wanted.h"
 
 // A tile's sums, one row of b and one element of a fill the registers: 8 * 3 + 3 + 1 of AVX-512's
 // 32, and 6 * 2 + 2 + 1 of the others' 16.
@@ -34,9 +34,7 @@ typedef struct {
     Real *c;
     int64_t c_stride; // also of `addend` and `saved`
     int64_t ahead;    // rows of c below the strip to fetch meanwhile, as another core may hold them
-    // Cache lines that the caller needs next. Each step through the depth takes one off the list
-    // and fetches it, since a processor drops requests that come many at once.
-    const Real **wanted, **wanted_end;
+    Wanted *wanted;   // may be NULL
     Real scale;
     const Real *addend, *bias;
     bool rectify;      // apply ReLU

@@ -1,0 +1,29 @@
+// Cache lines that a kernel needs next, which its tiles fetch meanwhile.
+//
+// A processor drops requests that come many at once, so a tile makes one in each step of its depth.
+#pragma once
+
+#include "kernels/cpu/variant.h"
+
+enum {
+    MOST_WANTED = 2048,
+    WORTH_FETCHING = 3 << 19, // bytes of one thread's operands, which no second cache would hold
+};
+
+typedef struct {
+    const Real **next, **end;
+    const Real *lines[MOST_WANTED];
+} Wanted;
+
+static inline void want_nothing(Wanted *wanted) {
+    wanted->next = wanted->end = wanted->lines;
+}
+
+// Adds `count` adjacent elements, as far as there is room.
+static inline void want(Wanted *wanted, const Real *first, int64_t count) {
+    const Real **end = wanted->end;
+    const int64_t lines = fluid_min(fluid_divide_up(count, LINE), wanted->lines + MOST_WANTED - end);
+    for (int64_t i = 0; i < lines; i++)
+        end[i] = first + i * LINE;
+    wanted->end = end + lines;
+}
