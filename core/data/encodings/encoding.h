@@ -49,6 +49,18 @@ static inline const void *fluid_rows_field(const FluidRows *rows, int64_t row) {
     return rows->records[row] + rows->offset;
 }
 
+// Asks for the field, of `size` bytes, that is some way after `row`. Shuffled rows lie far apart,
+// and each ends before the processor has learnt to fetch along it. Inlined, because GCC drops a
+// call that only prefetches.
+__attribute__((always_inline)) static inline void fluid_rows_fetch_ahead(const FluidRows *rows,
+                                                                         int64_t row, size_t size) {
+    enum { LINE_BYTES = 64, LEAD_BYTES = 4096 };
+    const size_t bytes = MIN(size + LINE_BYTES, LEAD_BYTES);
+    row += (int64_t)(LEAD_BYTES / bytes);
+    for (size_t at = 0; row < rows->count && at < bytes; at += LINE_BYTES)
+        __builtin_prefetch((const char *)fluid_rows_field(rows, row) + at, 0, 2);
+}
+
 // The bytes that a FluidExtent field stands for.
 static inline const void *fluid_rows_extent(const FluidRows *rows, int64_t row, size_t *size) {
     const FluidExtent *extent = fluid_rows_field(rows, row);

@@ -254,6 +254,7 @@ FLUID_VECTORISED static void normalize(const FluidNumber *self, const FluidRows 
     const int64_t width = self->width;
     for (int64_t row = 0; row < rows->count; row++, out += width + self->added) {
         const float *field = fluid_rows_field(rows, row);
+        fluid_rows_fetch_ahead(rows, row, (size_t)width * sizeof *field);
 #pragma omp simd
         for (int64_t i = 0; i < width; i++) {
             const float value = field[i], mean = means[i];

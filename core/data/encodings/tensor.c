@@ -248,14 +248,11 @@ static const void *unpack(const Tensor *self, const FluidRows *rows, int64_t row
     return lengths;
 }
 
-// Shuffled rows lie far apart, and each ends before the processor has learnt to fetch along it.
 static void copy_rows(const void *context, const FluidRows *rows, int64_t first G_GNUC_UNUSED,
                       void *out) {
-    enum { CACHE_LINE = 64, MOST_FETCHED = 4096 };
     const size_t size = ((const Tensor *)context)->row_size;
     for (int64_t row = 0; row < rows->count; row++) {
-        for (size_t at = 0; row + 1 < rows->count && at < MIN(size, MOST_FETCHED); at += CACHE_LINE)
-            __builtin_prefetch((const char *)fluid_rows_field(rows, row + 1) + at, 0, 2);
+        fluid_rows_fetch_ahead(rows, row, size);
         out = mempcpy(out, fluid_rows_field(rows, row), size);
     }
 }
