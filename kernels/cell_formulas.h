@@ -27,22 +27,8 @@ FLUID_FORMULA FluidSquashes fluid_squashes_of(FluidFunction gate, FluidFunction 
     return all;
 }
 
-// fluid_sigmoid in two thirds of the work. It stops short of 0, at 2^-115.
-FLUID_FORMULA Real fluid_gate_sigmoid(Real x) {
-#if FLUID_REAL_BITS == 64
-    return fluid_sigmoid(x);
-#else
-    const float rounder = 0x1.8p23F + 127; // leaves the power's exponent in the low bits
-    const float held = fluid_within(x, -80, 80);
-    const float shifted = rounder - held * (float)M_LOG2E;
-    const float power = fluid_bits_float(fluid_float_bits(shifted) << 23);
-    const float rest = (rounder - shifted) * (float)M_LN2 - held;
-    return 1 / (fluid_expm1_near_zero(rest) * power + (power + 1));
-#endif
-}
-
 FLUID_FORMULA Real fluid_squash(FluidSquash f, Real x) {
-    const Real curved = f.span * fluid_gate_sigmoid(f.span * x) + f.low;
+    const Real curved = f.span * fluid_sigmoid(f.span * x) + f.low;
     const Real straight = fluid_at_least(x, f.low);
     return f.span > 0 ? curved : straight;
 }

@@ -47,11 +47,16 @@ FLUID_FORMULA Real fluid_sign(Real x) {
 #if FLUID_REAL_BITS == 64
 
 #define fluid_exp exp
+#define fluid_modest_exp exp
 #define fluid_expm1 expm1
 #define fluid_log log
 #define fluid_log1p log1p
 #define fluid_tanh tanh
 #define fluid_multiplied_root sqrt
+
+FLUID_FORMULA double fluid_sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
 
 FLUID_FORMULA double fluid_normal_cdf(double x) {
     return erfc(-x * M_SQRT1_2) / 2;
@@ -99,13 +104,34 @@ FLUID_FORMULA float fluid_exp(float x) {
            fluid_bits_float((exponents - half) << 23);
 }
 
-// exp(x) - 1 = 2^n * (exp(r) - 1) + (2^n - 1), for x up to 88.
-FLUID_FORMULA float fluid_expm1(float x) {
+// exp(x) = power * (1 + rest), which is quicker, for x up to 89. The power is 0 from -88 down, and
+// infinite from 88.4.
+typedef struct {
+    float power, rest;
+} FluidPower;
+
+FLUID_FORMULA FluidPower fluid_power_of(float x) {
     const float rounder = 0x1.8p23F + 127; // leaves the power's exponent in the low bits
-    const float held = fluid_at_least(x, -20);
-    const float shifted = held * (float)M_LOG2E + rounder;
-    const float n = shifted - rounder, power = fluid_bits_float(fluid_float_bits(shifted) << 23);
-    return fluid_expm1_near_zero(held - n * FLUID_LN2_HIGH - n * FLUID_LN2_LOW) * power + (power - 1);
+    const float held = fluid_at_least(x, -88);
+    const float shifted = held * (float)M_LOG2E + rounder, n = shifted - rounder;
+    const FluidPower parts = {fluid_bits_float(fluid_float_bits(shifted) << 23),
+                              fluid_expm1_near_zero(held - n * FLUID_LN2_HIGH - n * FLUID_LN2_LOW)};
+    return parts;
+}
+
+FLUID_FORMULA float fluid_modest_exp(float x) {
+    const FluidPower parts = fluid_power_of(x);
+    return (1 + parts.rest) * parts.power;
+}
+
+// For x up to 88.
+FLUID_FORMULA float fluid_expm1(float x) {
+    const FluidPower parts = fluid_power_of(x);
+    return parts.rest * parts.power + (parts.power - 1);
+}
+
+FLUID_FORMULA float fluid_sigmoid(float x) {
+    return 1 / (1 + fluid_modest_exp(fluid_at_most(-x, 89)));
 }
 
 // x = 2^n * m with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 * atanh((m - 1) / (m + 1)).
@@ -148,7 +174,7 @@ FLUID_FORMULA float fluid_normal_cdf(float x) {
 #endif
     for (int i = 1; i < 8; i++)
         sum = sum * t + fit[i];
-    const float tail = fluid_exp(-0.5F * x * x) * t * sum;
+    const float tail = fluid_modest_exp(-0.5F * x * x) * t * sum;
     return x < 0 ? tail : 1 - tail;
 }
 

@@ -6,12 +6,8 @@
 #include "kernels/elementary.h"
 #include "kernels/primitives.h"
 
-FLUID_FORMULA Real fluid_sigmoid(Real x) {
-    return 1 / (1 + fluid_exp(-x));
-}
-
 FLUID_FORMULA Real fluid_softplus(Real x) {
-    return fluid_at_least(x, 0) + fluid_log1p(fluid_exp(-fluid_abs(x)));
+    return fluid_at_least(x, 0) + fluid_log1p(fluid_modest_exp(-fluid_abs(x)));
 }
 
 FLUID_FORMULA Real fluid_unary_value(FluidFunction function, Real alpha, Real beta, Real x) {
@@ -100,8 +96,8 @@ FLUID_FORMULA Real fluid_unary_slope(FluidFunction function, Real alpha, Real be
     case FLUID_ELU:
         return gradient * (s > 0 ? beta : s + alpha * beta);
     case FLUID_GELU: // the exponential is written as in fluid_normal_cdf, and so computed once
-        return gradient * (fluid_normal_cdf(s) +
-                           s * fluid_exp(-0.5F * s * s) * (Real)(M_2_SQRTPI * M_SQRT1_2 / 2));
+        return gradient * (fluid_normal_cdf(s) + s * fluid_modest_exp(-0.5F * s * s) *
+                                                     (Real)(M_2_SQRTPI * M_SQRT1_2 / 2));
     case FLUID_SIGMOID:
         return gradient * s * (1 - s);
     case FLUID_LOGSIGMOID:
