@@ -25,6 +25,7 @@ typedef struct {
     const FluidAttention *attention;
     int64_t index, first_query, first_key, queries, keys;
     Real *key_panels, *block_panels, *weights, *slopes;
+    Wanted *wanted;
 } Head;
 
 // The queries from `first` on, and how many keys the last of them sees.
@@ -69,8 +70,8 @@ static Panels pack(Real *to, Matrix b, int64_t depth, int64_t columns) {
 }
 
 // c[rows, b.columns] = scale * a[rows, depth] * the first rows of b, plus what c held if `adds`.
-static void multiply(Matrix c, Matrix a, Panels b, int64_t rows, int64_t depth, double scale,
-                     bool adds) {
+static void multiply(const Head *head, Matrix c, Matrix a, Panels b, int64_t rows, int64_t depth,
+                     double scale, bool adds) {
     Strip strip = {
         .columns = b.columns,
         .depth = depth,
@@ -80,6 +81,7 @@ static void multiply(Matrix c, Matrix a, Panels b, int64_t rows, int64_t depth, 
         .b_depth_stride = PANEL,
         .b_panel_stride = PANEL * b.depth,
         .c_stride = c.down,
+        .wanted = head->wanted,
         .scale = (Real)scale,
     };
     for (int64_t row = 0; row < rows; row += strip.rows) {
@@ -101,7 +103,7 @@ static Matrix compare(const Head *head, const Block *block, Real *to, Matrix key
     Panels panels = pack(head->block_panels, turned(queries), size, block->queries);
     panels.columns = block->width;
     const Matrix result = {to, block->width, 1};
-    multiply(result, keys, panels, block->keys, size, scale, false);
+    multiply(head, result, keys, panels, block->keys, size, scale, false);
     return result;
 }
 
@@ -151,7 +153,7 @@ static void attend(const Head *head, const Block *block, Panels values) {
     }
     VARIANT(activate)(&(FluidFormula){FLUID_LOG}, block->width, sums, sums);
     const Matrix out = result_rows(head, block, head->attention->out);
-    multiply(out, turned(weights), values, block->queries, block->keys, 1, false);
+    multiply(head, out, turned(weights), values, block->queries, block->keys, 1, false);
     for (int64_t i = 0; i < block->queries; i++) {
         scale_row(out.data + i * out.down, values.columns, inverses[i]);
         *log_sum(head, block->first + i) = tops[i] + sums[i];
@@ -178,13 +180,6 @@ static void differentiate_softmax(const Head *head, const Block *block) {
     }
 }
 
-// A head's rows are short and far apart, which hides them from the processor's own prefetching.
-static void fetch(Matrix matrix, int64_t rows, int64_t columns) {
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t j = 0; j < columns; j += LINE)
-            __builtin_prefetch(matrix.data + row * matrix.down + j, 0, 2);
-}
-
 // The last block sees every key. It comes first, so the others can add to what it wrote.
 static void attend_backward(const Head *head, const Block *block, Panels keys) {
     const FluidAttention *attention = head->attention;
@@ -195,20 +190,17 @@ static void attend_backward(const Head *head, const Block *block, Panels keys) {
     const Matrix query_gradient = query_rows(head, block, attention->query_gradient);
     const Matrix key_gradient = key_rows(head, attention->key_gradient);
     const Matrix value_gradient = key_rows(head, attention->value_gradient);
-    fetch(gradient, block->queries, size);
-    fetch(query_gradient, block->queries, size);
     const Matrix weights = score(head, block);
-    fetch(key_gradient, adds ? 0 : block->keys, size);
-    fetch(value_gradient, adds ? 0 : block->keys, size);
     const Matrix slopes =
         compare(head, block, head->slopes, key_rows(head, attention->values), gradient, 1);
     differentiate_softmax(head, block);
-    multiply(value_gradient, weights, pack(head->block_panels, gradient, block->queries, size),
-             block->keys, block->queries, 1, adds);
-    multiply(key_gradient, slopes, pack(head->block_panels, queries, block->queries, size),
+    multiply(head, value_gradient, weights,
+             pack(head->block_panels, gradient, block->queries, size), block->keys, block->queries,
+             1, adds);
+    multiply(head, key_gradient, slopes, pack(head->block_panels, queries, block->queries, size),
              block->keys, block->queries, attention->scale, adds);
-    multiply(query_gradient, turned(slopes), keys, block->queries, block->keys, attention->scale,
-             false);
+    multiply(head, query_gradient, turned(slopes), keys, block->queries, block->keys,
+             attention->scale, false);
 }
 
 static void run_head(const Head *head) {
@@ -253,10 +245,45 @@ static int64_t enter(Head *head, int64_t sequence) {
     return (fluid_round_up(head->queries, LANES) + 1) * (head->keys + 8);
 }
 
+static void want_rows(const Head *head, Matrix matrix, int64_t rows) {
+    want(head->wanted, matrix.data, fluid_min(rows, 2 * (int64_t)BLOCK), head->attention->head_size,
+         matrix.down);
+}
+
+// Has the tiles fetch the first rows of the head that follows. They are short and far apart, which
+// hides them from the processor's own prefetching.
+static void want_next(Head head, int64_t sequence) {
+    const FluidAttention *attention = head.attention;
+    const Block first = {0};
+    want_nothing(head.wanted);
+    if (++head.index == attention->heads) {
+        if (sequence + 1 == attention->sequences)
+            return;
+        head.index = 0;
+        enter(&head, sequence + 1);
+    }
+    want_rows(&head, query_rows(&head, &first, attention->queries), head.queries);
+    want_rows(&head, key_rows(&head, attention->keys), head.keys);
+    want_rows(&head, key_rows(&head, attention->values), head.keys);
+    const void *result = attention->out_gradient ? attention->out_gradient : attention->out;
+    want_rows(&head, result_rows(&head, &first, result), head.queries);
+    if (!attention->out_gradient)
+        return;
+    want_rows(&head, query_rows(&head, &first, attention->query_gradient), head.queries);
+    want_rows(&head, key_rows(&head, attention->key_gradient), head.keys);
+    want_rows(&head, key_rows(&head, attention->value_gradient), head.keys);
+}
+
 // Parts take runs of heads of equal work, and so nearly the rows that the products gave them.
 static bool run_attention(const FluidTask *task, const FluidPart *part) {
     const FluidAttention *attention = &task->launch.attention;
-    Head head = {attention};
+    const int64_t elements =
+        4 * attention->query_spans.rows * attention->heads * attention->head_size;
+    Wanted wanted;
+    Head head = {attention,
+                 .wanted = elements / part->count * (int64_t)sizeof(Real) > WORTH_FETCHING / 2
+                               ? &wanted
+                               : NULL};
     lay_out(&head, part->scratch);
     int64_t total = 0, before = 0;
     for (int64_t sequence = 0; sequence < attention->sequences; sequence++)
@@ -264,9 +291,13 @@ static bool run_attention(const FluidTask *task, const FluidPart *part) {
     const FluidRange mine = fluid_share(total, 1, part);
     for (int64_t sequence = 0; sequence < attention->sequences && before < mine.end; sequence++) {
         const int64_t work = enter(&head, sequence);
-        for (head.index = 0; head.index < attention->heads; head.index++, before += work)
-            if (before >= mine.first && before < mine.end)
-                run_head(&head);
+        for (head.index = 0; head.index < attention->heads; head.index++, before += work) {
+            if (before < mine.first || before >= mine.end)
+                continue;
+            if (head.wanted)
+                want_next(head, sequence);
+            run_head(&head);
+        }
     }
     return true;
 }

@@ -383,7 +383,8 @@ static bool run_track(const FluidTask *task, const FluidPart *part) {
     const FluidRange own = fluid_share(norm->channels, LINE, part);
     const double kept = norm->momentum;
     Real *mean = norm->mean, *variance = norm->variance;
-    const double *sums = norm->sums, *squares = sums + norm->channels, count = squares[norm->channels];
+    const double *sums = norm->sums, *squares = sums + norm->channels,
+                 count = squares[norm->channels];
     if (count == 0)
         return true;
     EACH_LANE

@@ -15,7 +15,7 @@ typedef struct {
 
 static void want_row(Wanted *wanted, const void *matrix, int64_t row, int64_t width) {
     if (matrix)
-        want(wanted, row_of(matrix, row, width), width);
+        want(wanted, row_of(matrix, row, width), 1, width, 0);
 }
 
 // Lists what the formulas will touch after a product: in this step or, going back, in the next.
@@ -52,7 +52,8 @@ static void multiply(const Crew *crew, Rows from, const Weight *weight, const Re
                    .b_depth_stride = PANEL,
                    .b_panel_stride = PANEL * weight->depth,
                    .c_stride = to.stride,
-                   .wanted = crew->fetches && weight == crew->weights ? want_rows(&wanted, crew) : NULL,
+                   .wanted =
+                       crew->fetches && weight == crew->weights ? want_rows(&wanted, crew) : NULL,
                    .scale = 1};
     for (int64_t column = 0; column < weight->columns; column += block) {
         strip.columns = fluid_min(block, weight->columns - column);
@@ -75,7 +76,8 @@ typedef struct {
     alignas(Vector) Real at[LANES];
 } Lanes;
 
-#define EACH_OF_LANES                                                                              \
+// NOLINTNEXTLINE(bugprone-macro-parentheses): OpenMP allows none
+#define EACH_OF(l)                                                                                 \
     EACH_LANE                                                                                      \
     for (int l = 0; l < LANES; l++)
 
@@ -136,16 +138,17 @@ static void step_lstm(const Crew *crew) {
         const Real *x = row_of(launch->x, row, gates);
         Real *h = crew->h + seat * width, *c = crew->c + seat * width, *z = crew->z + seat * gates;
         Real *saved = launch->gates ? row_of(launch->gates, row, gates) : z;
-        Real *hidden = row_of(launch->hidden, row, width), *cells = row_of(launch->cells, row, width);
+        Real *hidden = row_of(launch->hidden, row, width);
+        Real *cells = row_of(launch->cells, row, width);
         // In two loops, whose shorter chains the processor can overlap.
         EACH_VECTOR(width, {
             Lanes sums[4], peepholes[3];
             EACH_SUM (4, 1)
-                store(sums[r].at, load_lanes(x + r * width + i, lanes) +
-                                      load_lanes(z + r * width + i, lanes));
+                store(sums[r].at,
+                      load_lanes(x + r * width + i, lanes) + load_lanes(z + r * width + i, lanes));
             read_blocks(peepholes, 3, crew->peepholes + i, width, lanes);
             READ(cell, c);
-            EACH_OF_LANES
+            EACH_OF (l)
                 cell.at[l] = remember(f, peepholes, sums, l, cell.at[l]);
             write_blocks(saved + i, width, sums, 4, lanes);
             WRITE(c, cell);
@@ -154,7 +157,7 @@ static void step_lstm(const Crew *crew) {
         EACH_VECTOR(width, {
             READ(output, saved + 3 * width);
             READ(state, c);
-            EACH_OF_LANES
+            EACH_OF (l)
                 state.at[l] = fluid_lstm_show(f, &output.at[l], state.at[l]);
             write_blocks(saved + 3 * width + i, 0, &output, 1, lanes);
             WRITE(h, state);
@@ -211,7 +214,7 @@ static void step_lstm_back(const Crew *crew) {
             READ(after, cells);
             store(dh.at, load_lanes(h + i, lanes) + load_lanes(hidden_gradient + i, lanes));
             store(dc.at, load_lanes(c + i, lanes) + load_lanes(cells_gradient + i, lanes));
-            EACH_OF_LANES
+            EACH_OF (l)
                 set_gates(z, l,
                           fluid_lstm_step_back(f, peepholes_at(peepholes, l), gates_at(z, l),
                                                before.at[l], after.at[l], dh.at[l], &dc.at[l]));
@@ -237,11 +240,12 @@ static void step_gru(const Crew *crew) {
     multiply(crew, (Rows){crew->h, width}, &crew->weights[0], bias, (Rows){crew->z, gates}, false);
     for (int seat = 0; seat < crew->count; seat++) {
         const Real *x = row_of(launch->x, crew->seats[seat].row, gates);
-        Real *h = crew->h + seat * width, *gated = crew->c + seat * width, *z = crew->z + seat * gates;
+        Real *h = crew->h + seat * width, *gated = crew->c + seat * width;
+        Real *z = crew->z + seat * gates;
         EACH_VECTOR(2 * width, {
             Lanes gate;
             store(gate.at, load_lanes(z + i, lanes) + load_lanes(x + i, lanes));
-            EACH_OF_LANES
+            EACH_OF (l)
                 gate.at[l] = fluid_squash(f.gate, gate.at[l]);
             WRITE(z, gate);
         });
@@ -262,10 +266,11 @@ static void step_gru(const Crew *crew) {
             read_blocks(sums, 3, z + i, width, lanes);
             READ(given, x);
             READ(state, h);
-            EACH_OF_LANES
+            EACH_OF (l)
                 sums[2].at[l] = fluid_squash(f.candidate, sums[2].at[l] + given.at[l]);
-            EACH_OF_LANES
-                state.at[l] = fluid_gru_step(origin_mode, sums[0].at[l], sums[2].at[l], state.at[l]);
+            EACH_OF (l)
+                state.at[l] =
+                    fluid_gru_step(origin_mode, sums[0].at[l], sums[2].at[l], state.at[l]);
             WRITE(h, state);
             WRITE(hidden, state);
             if (saved)
@@ -290,7 +295,7 @@ static void step_gru_back(const Crew *crew) {
             read_blocks(given, 2, saved + i, 2 * width, lanes);
             READ(before, old);
             store(dh.at, load_lanes(h + i, lanes) + load_lanes(hidden_gradient + i, lanes));
-            EACH_OF_LANES
+            EACH_OF (l)
                 dh.at[l] = fluid_gru_step_back(f, origin_mode, given[0].at[l], given[1].at[l],
                                                before.at[l], dh.at[l], &dz[0].at[l], &dz[1].at[l]);
             write_blocks(z + i, 2 * width, dz, 2, lanes);
@@ -309,7 +314,7 @@ static void step_gru_back(const Crew *crew) {
             READ(d_gated, crew->c + index * width);
             READ(before, old);
             add_products(h + i, &d_gated, &reset, lanes);
-            EACH_OF_LANES
+            EACH_OF (l)
                 d_gated.at[l] *= before.at[l] * fluid_squash_slope(f.gate, reset.at[l]);
             WRITE(d_resets, d_gated);
         });

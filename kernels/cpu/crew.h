@@ -31,7 +31,7 @@ typedef struct {
     Real *z;               // the gates' sums
     const Real *zeros;     // [gates]
     const Real *peepholes; // [3 * width]
-    bool fetches; // the rows are too many to be in the cache
+    bool fetches;          // the rows are too many to be in the cache
 } Crew;
 
 // A row of a matrix that may be missing.

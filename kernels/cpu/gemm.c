@@ -156,7 +156,8 @@ static Matrix strip_of_a(const FluidTask *task, const Block *block, int64_t row,
 }
 
 // The thread's later blocks go on to `last_depth`.
-static bool run_block(const FluidTask *task, const Block *block, int64_t last_depth, Real *scratch) {
+static bool run_block(const FluidTask *task, const Block *block, int64_t last_depth,
+                      Real *scratch) {
     const FluidGemm *gemm = &task->launch.gemm;
     Strip strip = strip_of(task, block);
     Wanted wanted;
@@ -183,10 +184,12 @@ static bool run_block(const FluidTask *task, const Block *block, int64_t last_de
                                         packed_a + (task->gemm.pack_a ? s : 0) * strip.depth *
                                                        PACKED_STRIP_WIDTH);
             strip.a = a.data;
-            const FluidRange below = {starts[s + 1], fluid_min(block->rows.end, starts[s + 1] + height + 1)};
+            const FluidRange below = {starts[s + 1],
+                                      fluid_min(block->rows.end, starts[s + 1] + height + 1)};
             strip.ahead = task->parts > 1 ? length(below) : 0;
             if (strip.wanted)
-                VARIANT(want_operands)(&wanted, gemm, block, (FluidRange){starts[s], below.first}, below, last_depth);
+                VARIANT(want_operands)
+                (&wanted, gemm, block, (FluidRange){starts[s], below.first}, below, last_depth);
             strip.a_row_stride = a.row_stride;
             strip.a_depth_stride = a.column_stride;
             finite &= run_strip(task, block, starts[s], &strip);
@@ -288,7 +291,10 @@ void VARIANT(plan_gemm)(FluidTask *task) {
     // Both factors of a long batch's gradient go by, and the next block needs room beside this one.
     const bool streams = gemm->transpose_a && depth > MAX_BLOCK_DEPTH && !plan->paired;
     plan->block_depth = even_block(depth, MAX_BLOCK_DEPTH / (streams ? 3 : 1), 1);
-    plan->fetches = !plan->paired && (gemm->transpose_a ? depth * (rows + columns) : rows * (depth + columns)) * size > WORTH_FETCHING;
+    plan->fetches =
+        !plan->paired &&
+        (gemm->transpose_a ? depth * (rows + columns) : rows * (depth + columns)) * size >
+            WORTH_FETCHING;
     plan->block_columns = even_block(
         columns, BLOCK_BYTES / size / steps_of(task, (FluidRange){0, plan->block_depth}), PANEL);
     plan->pack_a =

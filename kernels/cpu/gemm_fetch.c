@@ -4,12 +4,6 @@
 // which the processor fetches by itself.
 #include "kernels/cpu/gemm_strip.h"
 
-static void want_rows(Wanted *wanted, const Real *first, int64_t rows, int64_t columns,
-                      int64_t pitch) {
-    for (int64_t row = 0; row < rows; row++)
-        want(wanted, first + row * pitch, columns);
-}
-
 // In a weight's gradient the samples are the depth. Each strip takes a share of the next block's.
 static void want_depth(Wanted *wanted, const FluidGemm *gemm, const Block *block, FluidRange rows,
                        int64_t last_depth) {
@@ -19,11 +13,11 @@ static void want_depth(Wanted *wanted, const FluidGemm *gemm, const Block *block
     if (first == end)
         return;
     const int64_t k = block->depth.end + first;
-    want_rows(wanted, matrix_a(gemm, block->batch, block->rows.first, k).data, end - first,
-              length(block->rows), gemm->rows);
+    want(wanted, matrix_a(gemm, block->batch, block->rows.first, k).data, end - first,
+         length(block->rows), gemm->rows);
     if (!gemm->transpose_b)
-        want_rows(wanted, matrix_b(gemm, block->batch, k, block->columns.first).data, end - first,
-                  length(block->columns), gemm->columns);
+        want(wanted, matrix_b(gemm, block->batch, k, block->columns.first).data, end - first,
+             length(block->columns), gemm->columns);
 }
 
 void VARIANT(want_operands)(Wanted *wanted, const FluidGemm *gemm, const Block *block,
@@ -34,12 +28,12 @@ void VARIANT(want_operands)(Wanted *wanted, const FluidGemm *gemm, const Block *
     if (length(below) == 0)
         return;
     if (!gemm->transpose_a)
-        want_rows(wanted, matrix_a(gemm, block->batch, below.first, block->depth.first).data,
-                  length(below), length(block->depth), gemm->depth);
+        want(wanted, matrix_a(gemm, block->batch, below.first, block->depth.first).data,
+             length(below), length(block->depth), gemm->depth);
     const Real *others[] = {block->opens ? gemm->epilogue.addend : NULL,
                             block->closes ? gemm->epilogue.saved : NULL};
     for (int i = 0; i < 2; i++)
         if (others[i])
-            want_rows(wanted, others[i] + offset_of(gemm, block, below.first), length(below),
-                      length(block->columns), gemm->columns);
+            want(wanted, others[i] + offset_of(gemm, block, below.first), length(below),
+                 length(block->columns), gemm->columns);
 }

@@ -54,7 +54,8 @@ static inline bool passes_check(const Strip *strip) {
 
 // Lists what the strip of `rows` should fetch, for the strip `below` it or for the next block of
 // depth, which ends by `last_depth`.
-void VARIANT(want_operands)(Wanted *wanted, const FluidGemm *gemm, const Block *block, FluidRange rows, FluidRange below, int64_t last_depth);
+void VARIANT(want_operands)(Wanted *wanted, const FluidGemm *gemm, const Block *block,
+                            FluidRange rows, FluidRange below, int64_t last_depth);
 
 // Lets a product that is planned for the tiles pass over zeros, if it could gain by that.
 FluidPlanner VARIANT(plan_sparse);

@@ -123,7 +123,7 @@ static bool run_recurrent(const FluidTask *task, const FluidPart *part) {
                  .z = z,
                  .zeros = zeros,
                  .peepholes = launch->peepholes ? (const Real *)launch->bias + gates : zeros,
- .fetches = bytes / part->count > WORTH_FETCHING};
+                 .fetches = bytes / part->count > WORTH_FETCHING};
     place_weights(task, part, crew.weights);
     run_crew(&crew, fluid_share_sequences(&launch->sequences, part));
     return true;

@@ -362,7 +362,8 @@ FLUID_FORMULA int64_t classes_ahead(const Real *scores, int64_t classes, int64_t
     const Real score = scores[label];
     const int64_t own = label / LANES * LANES, width = fluid_min(LANES, classes - own);
     const Vector near = load_first(scores + own, width);
-    int64_t ahead = count_lanes((near > score) | ((near == score) & first_lanes(label - own)), width);
+    int64_t ahead =
+        count_lanes((near > score) | ((near == score) & first_lanes(label - own)), width);
     for (int64_t i = 0; i < own; i += LANES)
         ahead += count_lanes(load(scores + i) >= score, LANES);
     const Real *later = scores + own + width;

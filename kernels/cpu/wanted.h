@@ -19,11 +19,18 @@ static inline void want_nothing(Wanted *wanted) {
     wanted->next = wanted->end = wanted->lines;
 }
 
-// Adds `count` adjacent elements, as far as there is room.
-static inline void want(Wanted *wanted, const Real *first, int64_t count) {
-    const Real **end = wanted->end;
-    const int64_t lines = fluid_min(fluid_divide_up(count, LINE), wanted->lines + MOST_WANTED - end);
-    for (int64_t i = 0; i < lines; i++)
-        end[i] = first + i * LINE;
-    wanted->end = end + lines;
+// Adds `rows` runs of `columns` elements, which start `pitch` apart, as far as there is room.
+static inline void want(Wanted *wanted, const Real *first, int64_t rows, int64_t columns,
+                        int64_t pitch) {
+    const int64_t lines = fluid_divide_up(columns, LINE);
+    // The inner loop takes the longer way.
+    const bool down = rows > lines;
+    const int64_t inner = down ? rows : lines, step = down ? pitch : LINE;
+    for (int64_t outer = down ? lines : rows; outer > 0; outer--, first += down ? LINE : pitch) {
+        const Real **end = wanted->end;
+        const int64_t count = fluid_min(inner, wanted->lines + MOST_WANTED - end);
+        for (int64_t i = 0; i < count; i++)
+            end[i] = first + i * step;
+        wanted->end = end + count;
+    }
 }

@@ -83,6 +83,17 @@ static void training_products(Rig *rig) {
     try_shapes(rig, true);
 }
 
+// So many samples that the tiles fetch ahead: forward, and into a weight's gradient.
+static void long_products(Rig *rig) {
+    rig->threads_change_bits = true;
+    for (int turned = 0; turned < 2; turned++) {
+        const int64_t samples = 2500 * (int64_t)rig->device->threads;
+        FluidGemm gemm = draw_gemm(rig, 1, turned ? 141 : samples, 19, turned ? samples : 141);
+        gemm.transpose_a = turned;
+        try_gemm(rig, gemm, true);
+    }
+}
+
 // With more threads, the parts form a grid along every axis at once.
 static void grids(Rig *rig) {
     FluidDevice *own = rig->device;
@@ -328,6 +339,7 @@ static const struct {
     {library_products, FLUID_GEMM_OPENBLAS},
     {rounded_products, FLUID_GEMM_BUILT_IN},
     {rounded_products, FLUID_GEMM_ONEDNN}, // the tiles stand in, with no bfloat16 instructions
+    {long_products, FLUID_GEMM_BUILT_IN},
     {chosen_products},
     {grids},
     {overflowing_product, FLUID_GEMM_BUILT_IN},
