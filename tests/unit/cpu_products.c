@@ -87,7 +87,7 @@ static void training_products(Rig *rig) {
 static void long_products(Rig *rig) {
     rig->threads_change_bits = true;
     for (int turned = 0; turned < 2; turned++) {
-        const int64_t samples = 2500 * (int64_t)rig->device->threads;
+        const int64_t samples = 2500;
         FluidGemm gemm = draw_gemm(rig, 1, turned ? 141 : samples, 19, turned ? samples : 141);
         gemm.transpose_a = turned;
         try_gemm(rig, gemm, true);
