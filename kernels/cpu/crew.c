@@ -76,10 +76,11 @@ typedef struct {
     alignas(Vector) Real at[LANES];
 } Lanes;
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): OpenMP allows none
+// NOLINTBEGIN(bugprone-macro-parentheses): OpenMP allows none
 #define EACH_OF(l)                                                                                 \
     EACH_LANE                                                                                      \
     for (int l = 0; l < LANES; l++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // Within EACH_VECTOR: READ declares `name`, and WRITE stores it unless the row is missing.
 #define READ(name, row)                                                                            \
