@@ -3,56 +3,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/base/each.h"
-#include "core/base/file.h"
-#include "core/data/readers/folder.h"
-#include "core/data/readers/paths.h"
-
-// Adds the files that a list of paths and patterns stands for, and the pictures in its folders.
-static void add_matches(GPtrArray *files, const json_t *paths) {
-    g_autoptr(GPtrArray) matches = fluid_paths_expand(paths, NULL);
-    if (!matches)
-        return;
-    g_autoptr(GPtrArray) pictures = fluid_pictures_list(matches, 0, NULL, NULL);
-    g_ptr_array_extend_and_steal(files, g_steal_pointer(&matches));
-    if (!pictures)
-        return;
-    FLUID_EACH (FluidPictureFile, picture, pictures)
-        g_ptr_array_add(files, g_steal_pointer(&picture->path));
-}
-
-static void add_inputs(GPtrArray *files, json_t *inputs) {
-    size_t index = 0;
-    const char *key = NULL;
-    json_t *inner = NULL;
-    if (json_is_string(inputs))
-        g_ptr_array_add(files, g_strdup(json_string_value(inputs)));
-    json_array_foreach (inputs, index, inner)
-        add_inputs(files, inner);
-    json_object_foreach (inputs, key, inner)
-        add_inputs(files, inner);
-    add_matches(files, json_object_get(inputs, "path"));
-}
-
-bool cli_check_outputs(const char *option, const char *output, CliOverwrites *overwrites,
-                       json_t *inputs, FluidError **error) {
-    if (!output || !g_file_test(output, G_FILE_TEST_EXISTS))
-        return true;
-    g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func(g_free);
-    add_inputs(files, inputs);
-    const bool is_folder = g_file_test(output, G_FILE_TEST_IS_DIR);
-    FLUID_EACH (const char, file, files)
-        if (overwrites(output, file))
-            return fluid_reject(
-                error, "%s: this command reads %s, and would overwrite it; name another %s", option,
-                is_folder ? file : output, is_folder ? "folder" : "file");
-    return true;
-}
-
-bool cli_check_output(const char *option, const char *output, json_t *inputs, FluidError **error) {
-    return cli_check_outputs(option, output, fluid_file_is_same, inputs, error);
-}
-
 void cli_print_json(const json_t *value) {
     const size_t layout = isatty(STDOUT_FILENO) ? JSON_INDENT(2) : 0;
     json_dumpf(value, stdout, layout | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));

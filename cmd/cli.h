@@ -54,15 +54,6 @@ extern const CliCommand cli_train, cli_infer, cli_eval, cli_checkpoint, cli_chec
 // Loads the spec that the first argument names, with --set and --batch-size applied.
 FluidSpec *cli_load_spec(const Cli *cli, FluidError **error);
 
-// Fails if the file `output`, which may be NULL, is named by any text inside `inputs`, or is one
-// that a pattern or a folder in a source's `path` stands for.
-bool cli_check_output(const char *option, const char *output, json_t *inputs, FluidError **error);
-
-// The same for an `output` that stands for several files, of which `input` may be one.
-typedef bool CliOverwrites(const char *output, const char *input);
-bool cli_check_outputs(const char *option, const char *output, CliOverwrites *overwrites,
-                       json_t *inputs, FluidError **error);
-
 // Prints `value` and a newline on stdout: indented on a terminal, else on one line.
 void cli_print_json(const json_t *value);
 

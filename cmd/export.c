@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cmd/imported.h"
+#include "cmd/overwrite.h"
 #include "core/base/file.h"
 #include "core/model/exported.h"
 

@@ -7,6 +7,7 @@
 
 #include "cmd/draw.h"
 #include "cmd/imported.h"
+#include "cmd/overwrite.h"
 #include "cmd/search.h"
 #include "core/base/file.h"
 #include "core/data/readers/paths.h"
@@ -50,6 +51,8 @@ static const GOptionEntry entries[] = {
     CLI_IMPORT_OPTIONS,
     {0},
 };
+
+static CliOutput output; // set once the options are checked
 
 // Where the predictions go.
 typedef struct {
@@ -224,8 +227,9 @@ static bool check_output(const Cli *cli, const FluidModelFile *file, FluidError 
     g_autoptr(json_t) inputs = rows ? json_pack("[O s O? s? s]", rows, file->path, file->parts,
                                                 cli_import.labels, "/dev/stdin")
                                     : NULL;
-    CliOverwrites *overwrites = wants_pictures() ? cli_may_draw_over : fluid_file_is_same;
-    return rows && cli_check_outputs("-o", options.output, overwrites, inputs, error);
+    output =
+        cli_output("-o", options.output, wants_pictures() ? cli_may_draw_over : fluid_file_is_same);
+    return rows && cli_output_check(&output, inputs, error);
 }
 
 static FluidInferencer *open_model(const Cli *cli, FluidError **error) {
@@ -262,7 +266,8 @@ static FluidStream *open_rows(const Cli *cli, const FluidInferencer *inferencer,
                               const char *const *keep, FluidError **error) {
     const FluidStreamRequest request = {.feeds = fluid_inferencer_feeds(inferencer),
                                         .keep = keep,
-                                        .prompts = fluid_inferencer_reads_prompts(inferencer)};
+                                        .prompts = fluid_inferencer_reads_prompts(inferencer),
+                                        .guard = &output.guard};
     const bool has_prompt = request.prompts && !*request.feeds;
     if (has_prompt && (cli->count > 1 || *keep)) {
         fluid_reject(
@@ -299,8 +304,8 @@ static bool run(const Cli *cli, FluidError **error) {
         return false;
     if (wants_pictures())
         return cli_draw(cli, inferencer, stream,
-                        draws_unaided(cli, inferencer) ? 1 : MAX(options.samples, 1),
-                        options.output, error);
+                        draws_unaided(cli, inferencer) ? 1 : MAX(options.samples, 1), &output,
+                        error);
     g_auto(Sink) sink = {.text = g_string_new(NULL)};
     sink.answers = (FluidAnswers){add_text, &sink, .is_list = cli->json && !options.output};
     const bool csv = options.format ? strcmp(options.format, "csv") == 0

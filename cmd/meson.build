@@ -19,6 +19,7 @@ command_sources = files(
   'main.c',
   'manual.c',
   'ops.c',
+  'overwrite.c',
   'options.c',
   'profile.c',
   'program_text.c',

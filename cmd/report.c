@@ -1,6 +1,7 @@
 // fluidctl report: one page, which needs nothing else, about one or several runs.
 #include <string.h>
 
+#include "cmd/overwrite.h"
 #include "cmd/report/page.h"
 #include "cmd/report/style.h"
 #include "core/base/file.h"

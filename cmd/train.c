@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "cmd/overwrite.h"
 #include "cmd/progress.h"
 #include "core/base/file.h"
 #include "core/train/event_stream.h"

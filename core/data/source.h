@@ -115,8 +115,8 @@ bool fluid_chunk_number(const FluidChunk *chunk, int column, int64_t row, const 
 const char *fluid_chunk_locate(const FluidChunk *chunk, int column, int64_t row, int64_t *line);
 
 // The file that a cell of text names, relative to the folder of its own file, or to that of its
-// command. To be freed.
-char *fluid_chunk_path(const FluidChunk *chunk, int column, int64_t row);
+// command. To be freed. NULL if the request's guard refuses it.
+char *fluid_chunk_path(const FluidChunk *chunk, int column, int64_t row, FluidError **error);
 
 // How many threads may share work that is heavy for each row.
 int fluid_chunk_threads(const FluidChunk *chunk);
@@ -142,6 +142,12 @@ typedef struct {
 
 typedef struct FluidJoins FluidJoins;
 
+// Has a say on each file that a cell names, before it is read. One thread at a time asks.
+typedef struct FluidFileGuard FluidFileGuard;
+struct FluidFileGuard {
+    bool (*admits)(FluidFileGuard *guard, const char *path, FluidError **error); // NULL admits all
+};
+
 typedef struct {
     // Distinct names, by which the header and delimiter are found. A lone IDX or npy file gives
     // the one column that is not optional.
@@ -152,6 +158,7 @@ typedef struct {
     uint64_t seed;           // of a `random` source
     int threads;             // 0 takes as many as the process may use
     const FluidNotes *notes; // hears of skipped lines; it must outlive the source
+    FluidFileGuard *guard;   // or NULL; likewise
 
     // Those of `columns` that a file with no header may lack, all together, or NULL. Each is mapped
     // to the values that it takes: an object's keys, "number" or "text". It must outlive the

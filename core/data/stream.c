@@ -139,6 +139,7 @@ static bool open_source(FluidStream *stream, const FluidInputs *inputs,
     const FluidRequest base = {.joins = stream->joins,
                                .threads = request->threads,
                                .notes = request->notes,
+                               .guard = request->guard,
                                .targets = stream->targets};
     if (!fluid_encoder_open(stream->encoder, options, base, error))
         return false;

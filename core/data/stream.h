@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/data/inputs.h"
+#include "core/data/source.h"
 
 // Enough rows to keep matrix products efficient, and few enough to keep them in the cache.
 #define FLUID_STREAM_BATCH_SIZE 256
@@ -16,6 +17,7 @@ typedef struct {
     const FluidNotes *notes; // hears the counts of dropped rows and replaced values, at the end
     int threads;             // for parsing; 0 for the default
     bool prompts;            // the texts are prompts, which no window or slice cuts
+    FluidFileGuard *guard;   // may be NULL
 } FluidStreamRequest;
 
 typedef struct FluidStream FluidStream;

@@ -1,6 +1,5 @@
 #include "core/infer/drawings.h"
 
-#include "core/base/file.h"
 #include "core/data/pictures/picture.h"
 
 typedef struct {
@@ -58,8 +57,8 @@ bool fluid_drawings_check(const FluidInferencer *inferencer, FluidError **error)
     return true;
 }
 
-static bool write_picture(const Canvas *canvas, const FluidTensor *value, int64_t row,
-                          const char *path, FluidError **error) {
+static GBytes *draw(const Canvas *canvas, const FluidTensor *value, int64_t row,
+                    FluidError **error) {
     const int64_t count = fluid_shape_count(&canvas->shape);
     g_autofree uint8_t *pixels = g_malloc((size_t)count);
     for (int64_t i = 0; i < count; i++) {
@@ -67,13 +66,11 @@ static bool write_picture(const Canvas *canvas, const FluidTensor *value, int64_
                              (canvas->white - canvas->black);
         pixels[i] = (uint8_t)lround(255 * fmin(fmax(level, 0), 1)); // NaN is black
     }
-    g_autoptr(GBytes) content = fluid_picture_encode(pixels, &canvas->shape, error);
-    return content && fluid_file_write(path, g_bytes_get_data(content, NULL),
-                                       g_bytes_get_size(content), error);
+    return fluid_picture_encode(pixels, &canvas->shape, error);
 }
 
 bool fluid_drawings_write(const FluidInferencer *inferencer, int64_t row, const char *stem,
-                          FluidError **error) {
+                          FluidDrawingWriter *write, void *context, FluidError **error) {
     size_t count = 0;
     const FluidOutput *outputs = fluid_inferencer_outputs(inferencer, &count);
     for (const FluidOutput *output = outputs; output < outputs + count; output++) {
@@ -81,7 +78,8 @@ bool fluid_drawings_write(const FluidInferencer *inferencer, int64_t row, const 
             canvas_of(fluid_inferencer_model(inferencer)->inputs, output->variable);
         g_autofree char *name = g_uri_escape_string(count > 1 ? output->name : "", NULL, true);
         g_autofree char *path = g_strconcat(stem, *name ? "_" : "", name, ".png", NULL);
-        if (!write_picture(&canvas, output->value, row, path, error))
+        g_autoptr(GBytes) content = draw(&canvas, output->value, row, error);
+        if (!content || !write(context, path, content, error))
             return false;
     }
     return true;

@@ -261,6 +261,24 @@ def test_no_drawing_replaces_a_picture_that_is_read(fluidctl, write, photos):
     assert first.read_bytes() == content
 
 
+def test_no_output_replaces_a_picture_that_a_table_names(fluidctl, write, photos):
+    fluidctl("train", write("painter.yaml", PAINTER), "--set=model.0.input=image")
+    content = encoded(scene(16, 12))
+    plain, numbered = write("plain", content), write("drawn/000001.png", content)
+    many = "image\n" + "plain\n" * 700  # the first rows are drawn before the last is read
+    late, harmless = write("late.csv", many + "drawn/000001.png\n"), write("harmless.csv", many)
+
+    assert "would overwrite" in fluidctl.refuses("infer", "runs/painter", harmless, "-o", plain)
+    draw = ["infer", "runs/painter", "--format=png", "-o", "drawn"]
+    assert "drawn/000001.png, and would overwrite" in fluidctl.refuses(*draw, late)
+    assert plain.read_bytes() == numbered.read_bytes() == content
+
+    numbered.with_name("000699.png").write_bytes(content)
+    fluidctl(*draw, harmless)
+    drawings = [path.read_bytes() for path in numbered.parent.iterdir()]
+    assert len(drawings) == 700 and len(set(drawings)) == 1 and drawings[0] != content
+
+
 def test_messages_use_the_names_in_the_spec(fluidctl, photos):
     convolution = {"conv2d": {"num_filters": 2, "filter_size": 3, "name": "edges"}}
     model = sets(model=[convolution, {"fc": {"size": "label", "act": "softmax"}}])

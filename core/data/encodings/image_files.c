@@ -49,7 +49,9 @@ static bool find_files(const FluidReading *reading, FluidPictureRow *pictures, G
             return fluid_reading_reject(reading, row, error, "expected the path of a picture%s",
                                         cell->kind == FLUID_CELL_MISSING ? ", but it is missing"
                                                                          : "");
-        g_autofree char *path = fluid_chunk_path(chunk, reading->columns[0], row);
+        g_autofree char *path = fluid_chunk_path(chunk, reading->columns[0], row, error);
+        if (!path)
+            return false;
         pictures[row].path = g_string_chunk_insert(paths, path);
     }
     reading->tally->has_read_files = true;

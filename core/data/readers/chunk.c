@@ -34,15 +34,18 @@ bool fluid_chunk_reject(const FluidChunk *chunk, int column, int64_t row, FluidE
                         chunk->columns[column].name, cause);
 }
 
-char *fluid_chunk_path(const FluidChunk *chunk, int column, int64_t row) {
+char *fluid_chunk_path(const FluidChunk *chunk, int column, int64_t row, FluidError **error) {
     const FluidCell *cell = fluid_chunk_cell(chunk, column, row);
     const char *table = chunk->source->bindings[column].current.file;
     const char *directory = fluid_get_string(chunk->source->options, "directory");
-    g_autofree char *path = g_strndup(cell->text, cell->length);
+    g_autofree char *name = g_strndup(cell->text, cell->length);
     const bool has_folder = !directory && strchr(table, '/') && !g_str_has_prefix(table, "/dev/");
     g_autofree char *folder = has_folder ? g_path_get_dirname(table) : g_strdup(directory);
-    return folder && !g_path_is_absolute(path) ? g_build_filename(folder, path, NULL)
-                                               : g_steal_pointer(&path);
+    g_autofree char *path =
+        g_build_filename(folder && !g_path_is_absolute(name) ? folder : "", name, NULL);
+    FluidFileGuard *guard = chunk->source->request.guard;
+    return !guard || !guard->admits || guard->admits(guard, path, error) ? g_steal_pointer(&path)
+                                                                         : NULL;
 }
 
 int fluid_chunk_threads(const FluidChunk *chunk) {
