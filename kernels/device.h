@@ -17,6 +17,7 @@ struct FluidDevice {
     const FluidMemory *memory;
     int threads;                 // the most that a routine uses
     const char *instruction_set; // with `threads`, what the bits of a result depend on
+    const char *make;            // of the processor, if they depend on that too; or NULL
     bool pools_convolutions;     // it takes a FluidConv that is `pooled`
 
     FluidRoutine *(*create)(FluidDevice *device);

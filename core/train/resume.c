@@ -15,9 +15,10 @@ void fluid_start_clear(FluidStart *start) {
 
 json_t *fluid_start_metadata(const FluidStart *start, const FluidRunDirectory *directory,
                              const FluidDevice *device) {
-    json_t *record = json_pack("{sO sI si ss}", "recipe", start->recipe, "horizon_epochs",
-                               (json_int_t)start->horizon.epochs, "threads", device->threads,
-                               "instruction_set", device->instruction_set);
+    json_t *record =
+        json_pack("{sO sI si ss ss* ss}", "recipe", start->recipe, "horizon_epochs",
+                  (json_int_t)start->horizon.epochs, "threads", device->threads, "instruction_set",
+                  device->instruction_set, "make", device->make, "release", FLUID_VERSION);
     if (fluid_team_size(device) > 1)
         json_object_set_new(record, "replicas", json_integer(fluid_team_size(device)));
     if (directory->checkpoints_elsewhere)
@@ -25,21 +26,33 @@ json_t *fluid_start_metadata(const FluidStart *start, const FluidRunDirectory *d
     return json_pack("{so}", RECORD_KEY, record);
 }
 
+// What the run had and what it has now, if that matters to its bits; or NULL.
+static char *describe_change(const FluidStart *start, const FluidDevice *device) {
+    const char *instructions = fluid_get_string(start->record, "instruction_set");
+    const char *make = fluid_get_string(start->record, "make");
+    if (start->replicas != fluid_team_size(device))
+        return g_strdup_printf("had %d replica%s, and now has %d", start->replicas,
+                               fluid_plural(start->replicas), fluid_team_size(device));
+    if (!instructions)
+        return NULL;
+    if (g_strcmp0(fluid_get_string(start->record, "release"), FLUID_VERSION) != 0)
+        return g_strdup("comes from another release of fluidctl");
+    if (start->threads != device->threads || !g_str_equal(instructions, device->instruction_set))
+        return g_strdup_printf("had %d thread%s with %s, and now has %d with %s", start->threads,
+                               fluid_plural(start->threads), instructions, device->threads,
+                               device->instruction_set);
+    if (make && device->make && !g_str_equal(make, device->make))
+        return g_strdup_printf("had another make of processor (%s; now %s)", make, device->make);
+    return NULL;
+}
+
 void fluid_start_compare_device(const FluidStart *start, const FluidDevice *device,
                                 const FluidNotes *notes) {
-    const char *instructions = fluid_get_string(start->record, "instruction_set");
-    if (start->replicas != fluid_team_size(device))
+    g_autofree char *change = describe_change(start, device);
+    if (change)
         fluid_note(notes,
-                   "The run had %d replica%s, and now has %d: its last bits may differ from those "
-                   "of an uninterrupted run.",
-                   start->replicas, fluid_plural(start->replicas), fluid_team_size(device));
-    else if (instructions && (start->threads != device->threads ||
-                              !g_str_equal(instructions, device->instruction_set)))
-        fluid_note(notes,
-                   "The run had %d thread%s with %s, and now has %d with %s: its last bits may "
-                   "differ from those of an uninterrupted run.",
-                   start->threads, fluid_plural(start->threads), instructions, device->threads,
-                   device->instruction_set);
+                   "The run %s: its last bits may differ from those of an uninterrupted run.",
+                   change);
 }
 
 // Starting over must never cost another run, which shares the checkpoint_dir, its checkpoints.

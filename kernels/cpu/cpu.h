@@ -19,5 +19,8 @@ const FluidVariant *fluid_cpu_variant(int index);
 // The last of those, or the one that FLUIDCTL_ISA names if that comes sooner.
 bool fluid_cpu_choose_variant(const FluidVariant **variant, FluidError **error);
 
+// What the variant's rules ask of the processor, in words. NULL if they ask nothing.
+const char *fluid_cpu_make(const FluidVariant *variant);
+
 // What multiplies large matrices on a CPU device: "built-in", "onednn" or "openblas".
 const char *fluid_cpu_gemm_name(const FluidDevice *device, FluidDtype dtype);

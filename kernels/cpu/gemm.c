@@ -189,7 +189,7 @@ static bool run_block(const FluidTask *task, const Block *block, int64_t last_de
             strip.ahead = task->parts > 1 ? length(below) : 0;
             if (strip.wanted)
                 VARIANT(want_operands)
-                (&wanted, gemm, block, (FluidRange){starts[s], below.first}, below, last_depth);
+            (&wanted, gemm, block, (FluidRange){starts[s], below.first}, below, last_depth);
             strip.a_row_stride = a.row_stride;
             strip.a_depth_stride = a.column_stride;
             finite &= run_strip(task, block, starts[s], &strip);

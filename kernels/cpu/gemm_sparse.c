@@ -9,8 +9,6 @@
 // Otherwise terms are added in the same order as in the tiles, so a row's result does not depend on
 // which way its batch took. Only a zero's sign may differ: a sum that has underflowed to -0 stays
 // so here, where a tile may add +0 to it.
-#include <unistd.h>
-
 #include "kernels/cpu/fetcher.h"
 #include "kernels/cpu/gemm_strip.h"
 #include "kernels/cpu/square.h"
@@ -319,7 +317,7 @@ void VARIANT(plan_sparse)(FluidTask *task) {
         gemm->rows * gemm->columns * gemm->depth < LEAST_PRODUCTS)
         return;
     const bool fits =
-        sysconf(_SC_LEVEL1_DCACHE_SIZE) >= (long)sizeof(Real) * SLAB_DEPTH * SLAB_WIDTH;
+        sizeof(Real) * SLAB_DEPTH * SLAB_WIDTH <= 32 << 10 || fluid_first_cache_is_large();
     task->gemm.term_cost = !fits ? 2.5 : task->training ? 1.2 : 1.35;
     if (task->scratch_bytes < sizeof(Scratch))
         task->scratch_bytes = sizeof(Scratch);

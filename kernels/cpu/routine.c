@@ -324,6 +324,7 @@ FluidDevice *fluid_cpu_open(const FluidCpuOptions *options) {
         .memory = &fluid_host_memory,
         .threads = fluid_thread_count(options->threads),
         .instruction_set = options->variant->name,
+        .make = fluid_cpu_make(options->variant),
         .pools_convolutions = true,
         .create = create,
         .prepare = prepare,

@@ -103,6 +103,9 @@ static inline FluidRange fluid_share(int64_t total, int64_t unit, const FluidPar
 // Roughly the cycles that a launch takes on one thread with vectors of `lanes` elements.
 double fluid_launch_cycles(const FluidLaunch *launch, int lanes);
 
+// Whether the first data cache has 48 KiB or more, and not the usual 32.
+bool fluid_first_cache_is_large(void);
+
 // Sets a product's provider, and how its parts divide it.
 void fluid_plan_gemm_parts(FluidTask *task, int lanes);
 

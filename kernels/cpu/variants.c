@@ -1,4 +1,6 @@
 // The instruction sets that this machine offers.
+#include <unistd.h>
+
 #include "kernels/cpu/cpu.h"
 
 extern const FluidVariant fluid_variant_baseline, fluid_variant_avx2, fluid_variant_avx512;
@@ -29,4 +31,18 @@ bool fluid_cpu_choose_variant(const FluidVariant **variant, FluidError **error) 
             break;
     }
     return true;
+}
+
+bool fluid_first_cache_is_large(void) {
+    return sysconf(_SC_LEVEL1_DCACHE_SIZE) >= 48 << 10;
+}
+
+const char *fluid_cpu_make(const FluidVariant *variant G_GNUC_UNUSED) {
+#ifdef FLUID_X86_VARIANTS
+    static const char *const makes[2][2] = {{"Intel, with a small first cache", "Intel"},
+                                            {"AMD, with a small first cache", "AMD"}};
+    if (variant == &fluid_variant_avx512)
+        return makes[__builtin_cpu_is("amd") != 0][fluid_first_cache_is_large()];
+#endif
+    return NULL;
 }

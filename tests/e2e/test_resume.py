@@ -130,7 +130,7 @@ def test_more_epochs_do_not_undo_an_early_stop(fluidctl, classifier):
 
 def test_the_thread_count_is_reused(fluidctl, classifier):
     fluidctl("train", classifier, "--threads=1")
-    assert "thread" not in fluidctl("train", classifier, *sets(trainer__num_epochs=6)).stderr
+    assert "last bits" not in fluidctl("train", classifier, *sets(trainer__num_epochs=6)).stderr
     result = fluidctl("train", classifier, "--threads=2", *sets(trainer__num_epochs=7))
     if fluidctl.json("profile", classifier, "--threads=2", "--steps=1")["threads"] == 2:
         assert "had 1 thread" in result.stderr

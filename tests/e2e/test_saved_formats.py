@@ -43,8 +43,9 @@ def test_resumes_to_the_same_model(fluidctl, folder):
     checkpoints.mkdir(parents=True)
     shutil.copy(folder / "checkpoint.safetensors", checkpoints / "checkpoint_0.safetensors")
     start = fluidctl.json("checkpoint", "inspect", "run")["step"]
-    events = fluidctl("train", folder / "spec.yaml", "--out", "run", "--events", "-").stdout
-    steps = sum(event["event"] == "end_step" for event in read_lines(events))
+    result = fluidctl("train", folder / "spec.yaml", "--out", "run", "--events", "-")
+    assert "from another release of fluidctl: its last bits may differ" in result.stderr
+    steps = sum(event["event"] == "end_step" for event in read_lines(result.stdout))
     assert 0 < start < start + steps == fluidctl.json("checkpoint", "inspect", "run")["step"]
 
     paths = fluidctl.folder / "run/model.safetensors", folder / "model.safetensors"
