@@ -8,17 +8,14 @@
 
 enum { ROW_DIGITS = 6 };
 
-bool cli_may_draw_over(const char *directory, const char *file) {
-    g_autofree char *name = g_path_get_basename(file);
-    g_autofree char *drawing = g_build_filename(directory, name, NULL);
-    return strspn(name, "0123456789") >= ROW_DIGITS && g_str_has_suffix(name, ".png") &&
-           fluid_file_is_same(drawing, file);
+bool cli_names_drawing(const char *name) {
+    return strspn(name, "0123456789") >= ROW_DIGITS && g_str_has_suffix(name, ".png");
 }
 
 // A later row of a table may yet name a file that a drawing would replace. Such drawings wait in
 // one file until the last row: for each its path, a NUL, its size and its content.
 typedef struct {
-    const CliOutput *directory;
+    const char *directory;
     FluidStagedFile *waiting; // NULL while there are none
 } Folder;
 
@@ -31,7 +28,7 @@ static bool add_drawing(void *context, const char *path, GBytes *content, FluidE
     Folder *folder = context;
     size_t size = 0;
     const void *bytes = g_bytes_get_data(content, &size);
-    if (!folder->directory->has_guarded || !g_file_test(path, G_FILE_TEST_IS_REGULAR))
+    if (!g_file_test(path, G_FILE_TEST_IS_REGULAR))
         return fluid_file_write(path, bytes, size, error);
     if (!folder->waiting && !(folder->waiting = fluid_file_stage(path, error)))
         return false;
@@ -63,7 +60,7 @@ static bool draw_batch(FluidInferencer *inferencer, const FluidBatch *batch, int
         if (!fluid_inferencer_run(inferencer, batch, error))
             return false;
         for (int64_t row = 0; row < batch->rows; row++) {
-            g_autoptr(GString) stem = g_string_new(folder->directory->path);
+            g_autoptr(GString) stem = g_string_new(folder->directory);
             g_string_append_printf(stem, "/%0*" PRId64, ROW_DIGITS, first + row);
             if (samples > 1)
                 g_string_append_printf(stem, "_%03" PRId64, sample);
@@ -75,12 +72,12 @@ static bool draw_batch(FluidInferencer *inferencer, const FluidBatch *batch, int
 }
 
 bool cli_draw(const Cli *cli, FluidInferencer *inferencer, FluidStream *stream, int64_t samples,
-              const CliOutput *directory, FluidError **error) {
+              const char *directory, FluidError **error) {
     if (!fluid_drawings_check(inferencer, error))
         return fluid_blame(error, "--format png: ");
-    if (!fluid_directory_make(directory->path, error))
+    if (!fluid_directory_make(directory, error))
         return false;
-    fluid_directory_sweep(directory->path);
+    fluid_directory_sweep(directory);
     g_auto(Folder) folder = {directory};
     const FluidBatch *batch = fluid_stream_batch(stream);
     int64_t rows = 0;
@@ -93,7 +90,7 @@ bool cli_draw(const Cli *cli, FluidInferencer *inferencer, FluidStream *stream, 
     if (!write_waiting(&folder, error))
         return false;
     g_autoptr(json_t) summary = json_pack("{sI ss ss}", "rows", (json_int_t)rows * samples,
-                                          "output", directory->path, "format", "png");
+                                          "output", directory, "format", "png");
     if (cli->json)
         cli_print_json(summary);
     return true;

@@ -52,8 +52,6 @@ static const GOptionEntry entries[] = {
     {0},
 };
 
-static CliOutput output; // set once the options are checked
-
 // Where the predictions go.
 typedef struct {
     FluidStagedFile *file; // NULL for standard output
@@ -218,7 +216,8 @@ static bool check_extension(const char *path, FluidError **error) {
                extension);
 }
 
-static bool check_output(const Cli *cli, const FluidModelFile *file, FluidError **error) {
+static bool check_output(const Cli *cli, const CliOutput *output, const FluidModelFile *file,
+                         FluidError **error) {
     if (!options.output)
         return true;
     if (!wants_pictures() && !check_extension(options.output, error))
@@ -227,12 +226,10 @@ static bool check_output(const Cli *cli, const FluidModelFile *file, FluidError 
     g_autoptr(json_t) inputs = rows ? json_pack("[O s O? s? s]", rows, file->path, file->parts,
                                                 cli_import.labels, "/dev/stdin")
                                     : NULL;
-    output =
-        cli_output("-o", options.output, wants_pictures() ? cli_may_draw_over : fluid_file_is_same);
-    return rows && cli_output_check(&output, inputs, error);
+    return rows && cli_output_check(output, inputs, error);
 }
 
-static FluidInferencer *open_model(const Cli *cli, FluidError **error) {
+static FluidInferencer *open_model(const Cli *cli, const CliOutput *output, FluidError **error) {
     FluidInferencerConfig config = {
         .raw = options.raw,
         .fetches = (const char *const *)options.fetches,
@@ -244,7 +241,7 @@ static FluidInferencer *open_model(const Cli *cli, FluidError **error) {
     };
     g_autoptr(FluidModelFile) file =
         cli_load_model(cli, (FluidImportOptions){.classifies = options.top > 0}, error);
-    if (!file || !check_output(cli, file, error) ||
+    if (!file || !check_output(cli, output, file, error) ||
         !read_generation(cli, file->model, &config, error))
         return NULL;
     return fluid_inferencer_of_file(file, &config, error);
@@ -263,11 +260,12 @@ static bool draws_unaided(const Cli *cli, const FluidInferencer *inferencer) {
 }
 
 static FluidStream *open_rows(const Cli *cli, const FluidInferencer *inferencer,
-                              const char *const *keep, FluidError **error) {
+                              const char *const *keep, const CliOutput *output,
+                              FluidError **error) {
     const FluidStreamRequest request = {.feeds = fluid_inferencer_feeds(inferencer),
                                         .keep = keep,
                                         .prompts = fluid_inferencer_reads_prompts(inferencer),
-                                        .guard = &output.guard};
+                                        .guard = &output->guard};
     const bool has_prompt = request.prompts && !*request.feeds;
     if (has_prompt && (cli->count > 1 || *keep)) {
         fluid_reject(
@@ -292,20 +290,24 @@ static FluidStream *open_rows(const Cli *cli, const FluidInferencer *inferencer,
 }
 
 static bool run(const Cli *cli, FluidError **error) {
-    g_autoptr(FluidInferencer) inferencer =
-        check_options(cli, error) ? open_model(cli, error) : NULL;
+    if (!check_options(cli, error))
+        return false;
+    g_auto(CliOutput) output =
+        cli_output("-o", options.output, wants_pictures() ? cli_names_drawing : NULL);
+    g_autoptr(FluidInferencer) inferencer = open_model(cli, &output, error);
     if (!inferencer)
         return false;
 
     g_autofree char *kept = options.keep ? g_strjoinv(",", options.keep) : g_strdup("");
     g_auto(GStrv) keep = cli_split_names(kept);
-    g_autoptr(FluidStream) stream = open_rows(cli, inferencer, (const char *const *)keep, error);
+    g_autoptr(FluidStream) stream =
+        open_rows(cli, inferencer, (const char *const *)keep, &output, error);
     if (!stream)
         return false;
     if (wants_pictures())
         return cli_draw(cli, inferencer, stream,
-                        draws_unaided(cli, inferencer) ? 1 : MAX(options.samples, 1), &output,
-                        error);
+                        draws_unaided(cli, inferencer) ? 1 : MAX(options.samples, 1),
+                        options.output, error);
     g_auto(Sink) sink = {.text = g_string_new(NULL)};
     sink.answers = (FluidAnswers){add_text, &sink, .is_list = cli->json && !options.output};
     const bool csv = options.format ? strcmp(options.format, "csv") == 0

@@ -1,7 +1,9 @@
 #include "cmd/overwrite.h"
 
+#include <sys/stat.h>
+
 #include "core/base/each.h"
-#include "core/base/file.h"
+#include "core/data/pictures/picture.h"
 #include "core/data/readers/folder.h"
 #include "core/data/readers/paths.h"
 
@@ -31,39 +33,64 @@ static void add_inputs(GPtrArray *files, json_t *inputs) {
     add_matches(files, json_object_get(inputs, "path"));
 }
 
-static bool spares(const CliOutput *output, const char *file, FluidError **error) {
-    if (!output->overwrites(output->path, file))
-        return true;
-    const bool is_folder = g_file_test(output->path, G_FILE_TEST_IS_DIR);
-    return fluid_reject(error, "%s: this command reads %s, and would overwrite it; name another %s",
-                        output->option, is_folder ? file : output->path,
-                        is_folder ? "folder" : "file");
+// NULL unless the path leads to a regular file.
+static char *identity_of(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return NULL;
+    return g_strdup_printf("%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
 }
 
-static bool admits(FluidFileGuard *guard, const char *file, FluidError **error) {
-    CliOutput *output = (CliOutput *)guard;
-    output->has_guarded = true;
-    return spares(output, file, error);
+static bool spares(const FluidFileGuard *guard, const char *file, FluidError **error) {
+    const CliOutput *output = (const CliOutput *)guard;
+    g_autofree char *identity = g_hash_table_size(output->files) > 0 ? identity_of(file) : NULL;
+    const char *replaced = identity ? g_hash_table_lookup(output->files, identity) : NULL;
+    return !replaced ||
+           fluid_reject(error, "%s: this command reads %s, and would overwrite it; name another %s",
+                        output->option, replaced, output->is_folder ? "folder" : "file");
 }
 
-CliOutput cli_output(const char *option, const char *path,
-                     bool (*overwrites)(const char *path, const char *input)) {
-    const bool exists = path && g_file_test(path, G_FILE_TEST_EXISTS);
-    return (CliOutput){{exists ? admits : NULL}, option, path, overwrites};
+static void add_file(const CliOutput *output, const char *path) {
+    char *identity = identity_of(path);
+    if (identity)
+        g_hash_table_insert(output->files, identity, g_strdup(path));
+}
+
+CliOutput cli_output(const char *option, const char *path, bool (*replaces)(const char *name)) {
+    const CliOutput output = {{spares},
+                              option,
+                              g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+                              replaces != NULL};
+    if (path && !replaces)
+        add_file(&output, path);
+    g_autoptr(GDir) folder = path && replaces ? g_dir_open(path, 0, NULL) : NULL;
+    for (const char *name = NULL; folder && (name = g_dir_read_name(folder));) {
+        g_autofree char *file = replaces(name) ? g_build_filename(path, name, NULL) : NULL;
+        if (file)
+            add_file(&output, file);
+    }
+    return output;
+}
+
+void cli_output_clear(CliOutput *output) {
+    g_hash_table_unref(output->files);
 }
 
 bool cli_output_check(const CliOutput *output, json_t *inputs, FluidError **error) {
-    if (!output->guard.admits)
-        return true;
     g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func(g_free);
-    add_inputs(files, inputs);
+    if (g_hash_table_size(output->files) > 0)
+        add_inputs(files, inputs);
     FLUID_EACH (const char, file, files)
-        if (!spares(output, file, error))
+        if (!spares(&output->guard, file, error))
             return false;
     return true;
 }
 
 bool cli_check_output(const char *option, const char *output, json_t *inputs, FluidError **error) {
-    const CliOutput file = cli_output(option, output, fluid_file_is_same);
-    return cli_output_check(&file, inputs, error);
+    g_auto(CliOutput) file = cli_output(option, output, NULL);
+    FluidShape shape;
+    return cli_output_check(&file, inputs, error) &&
+           (g_hash_table_size(file.files) == 0 || !fluid_picture_measure(output, &shape, NULL) ||
+            fluid_reject(error, "%s: %s is a picture, which the data may name; name another file",
+                         option, output));
 }

@@ -1,22 +1,26 @@
-// Keeps a command from writing over a file that it reads.
+// Keeps a command from writing over a file that it reads, by whatever name or link.
 #pragma once
 
 #include "core/data/source.h"
 
 // Fails if the file `output`, which may be NULL, is named by any text inside `inputs`, or is one
-// that a pattern or a folder in a source's `path` stands for.
+// that a pattern or a folder in a source's `path` stands for, or is a picture.
 bool cli_check_output(const char *option, const char *output, json_t *inputs, FluidError **error);
 
-// An output that may stand for several files. As a guard, it also refuses those that a table names.
+// The files that an option would replace. As a stream's guard, it refuses them when a cell names
+// one.
 typedef struct {
     FluidFileGuard guard;
-    const char *option, *path;
-    bool (*overwrites)(const char *path, const char *input);
-    bool has_guarded; // some file has been named by a table, so more may be
+    const char *option;
+    GHashTable *files; // their identities
+    bool is_folder;
 } CliOutput;
 
-CliOutput cli_output(const char *option, const char *path,
-                     bool (*overwrites)(const char *path, const char *input));
+// `path` may be NULL. With `replaces`, it is a folder, and that tells which names in it are
+// written.
+CliOutput cli_output(const char *option, const char *path, bool (*replaces)(const char *name));
+void cli_output_clear(CliOutput *output);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CliOutput, cli_output_clear)
 
-// As cli_check_output.
+// Fails if one of the files is among `inputs`, which are as above.
 bool cli_output_check(const CliOutput *output, json_t *inputs, FluidError **error);

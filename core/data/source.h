@@ -142,10 +142,10 @@ typedef struct {
 
 typedef struct FluidJoins FluidJoins;
 
-// Has a say on each file that a cell names, before it is read. One thread at a time asks.
+// Has a say on each file that a cell names, before it is read.
 typedef struct FluidFileGuard FluidFileGuard;
 struct FluidFileGuard {
-    bool (*admits)(FluidFileGuard *guard, const char *path, FluidError **error); // NULL admits all
+    bool (*admits)(const FluidFileGuard *guard, const char *path, FluidError **error);
 };
 
 typedef struct {
@@ -153,12 +153,12 @@ typedef struct {
     // the one column that is not optional.
     const FluidWanted *wanted;
     int wanted_count;
-    bool rest;               // also give every other named column
-    FluidJoins *joins;       // or NULL; it supplies the wanted columns that it holds
-    uint64_t seed;           // of a `random` source
-    int threads;             // 0 takes as many as the process may use
-    const FluidNotes *notes; // hears of skipped lines; it must outlive the source
-    FluidFileGuard *guard;   // or NULL; likewise
+    bool rest;                   // also give every other named column
+    FluidJoins *joins;           // or NULL; it supplies the wanted columns that it holds
+    uint64_t seed;               // of a `random` source
+    int threads;                 // 0 takes as many as the process may use
+    const FluidNotes *notes;     // hears of skipped lines; it must outlive the source
+    const FluidFileGuard *guard; // or NULL; likewise
 
     // Those of `columns` that a file with no header may lack, all together, or NULL. Each is mapped
     // to the values that it takes: an object's keys, "number" or "text". It must outlive the

@@ -14,10 +14,10 @@ typedef struct {
     const char *const *feeds; // the feeds or inputs that are needed, ended by NULL; NULL for all
     const char *const *keep;  // columns to pass through, ended by NULL; may be NULL
     int64_t batch_size;
-    const FluidNotes *notes; // hears the counts of dropped rows and replaced values, at the end
-    int threads;             // for parsing; 0 for the default
-    bool prompts;            // the texts are prompts, which no window or slice cuts
-    FluidFileGuard *guard;   // may be NULL
+    const FluidNotes *notes;     // hears the counts of dropped rows and replaced values, at the end
+    int threads;                 // for parsing; 0 for the default
+    bool prompts;                // the texts are prompts, which no window or slice cuts
+    const FluidFileGuard *guard; // may be NULL
 } FluidStreamRequest;
 
 typedef struct FluidStream FluidStream;

@@ -271,6 +271,9 @@ def test_no_output_replaces_a_picture_that_a_table_names(fluidctl, write, photos
     assert "would overwrite" in fluidctl.refuses("infer", "runs/painter", harmless, "-o", plain)
     draw = ["infer", "runs/painter", "--format=png", "-o", "drawn"]
     assert "drawn/000001.png, and would overwrite" in fluidctl.refuses(*draw, late)
+    (fluidctl.folder / "link.png").symlink_to(numbered)
+    assert "would overwrite" in fluidctl.refuses(*draw, write("linked.csv", "image\nlink.png\n"))
+    assert "is a picture" in fluidctl.refuses("train", photos, "--publish", plain)
     assert plain.read_bytes() == numbered.read_bytes() == content
 
     numbered.with_name("000699.png").write_bytes(content)

@@ -43,9 +43,8 @@ char *fluid_chunk_path(const FluidChunk *chunk, int column, int64_t row, FluidEr
     g_autofree char *folder = has_folder ? g_path_get_dirname(table) : g_strdup(directory);
     g_autofree char *path =
         g_build_filename(folder && !g_path_is_absolute(name) ? folder : "", name, NULL);
-    FluidFileGuard *guard = chunk->source->request.guard;
-    return !guard || !guard->admits || guard->admits(guard, path, error) ? g_steal_pointer(&path)
-                                                                         : NULL;
+    const FluidFileGuard *guard = chunk->source->request.guard;
+    return !guard || guard->admits(guard, path, error) ? g_steal_pointer(&path) : NULL;
 }
 
 int fluid_chunk_threads(const FluidChunk *chunk) {
