@@ -18,7 +18,7 @@ struct FluidDevice {
     int threads;                 // the most that a routine uses
     const char *instruction_set; // with `threads`, what the bits of a result depend on
     const char *make;            // of the processor, if they depend on that too; or NULL
-    bool pools_convolutions;     // it takes a FluidConv that is `pooled`
+    int pooled_channels;         // the most for which a `pooled` FluidConv pays; 0 if it takes none
 
     FluidRoutine *(*create)(FluidDevice *device);
 

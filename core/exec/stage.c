@@ -139,8 +139,8 @@ FluidStage *fluid_stage_new(FluidDevice *device, const FluidProgram *program, gu
     if (!options->no_fusion) {
         fluid_program_make_gradients_sparse(stage->program, (const char *const *)outputs);
         fluid_program_fuse(stage->program, (const char *const *)outputs);
-        if (device->pools_convolutions)
-            fluid_program_fuse_pooling(stage->program, (const char *const *)outputs);
+        fluid_program_fuse_pooling(stage->program, device->pooled_channels,
+                                   (const char *const *)outputs);
     }
     FluidSharing sharing = options->equal_sizes_only ? FLUID_SHARE_EQUAL : FLUID_SHARE_ANY;
     sharing = options->no_memory_optimize ? FLUID_SHARE_NOTHING : sharing;

@@ -3,7 +3,7 @@
 #include "core/ops/picture.h"
 #include "core/passes/uses.h"
 
-// Of one filter. With more, Winograd's method saves more than pooling at once does.
+// Of one filter. With more, the products outweigh the traffic that is saved.
 #define MOST_WEIGHTS 50
 
 // The ops that mention the convolution's result. The last two are NULL without a backward pass.
@@ -32,11 +32,11 @@ static bool takes_maxima_of_squares(const FluidOperator *op) {
 }
 
 // Its activation must keep the order of numbers, since it will follow the choice.
-static bool can_pool(const FluidOperator *op) {
+static bool can_pool(const FluidOperator *op, int most_channels) {
     if (!fluid_operator_is(op, "convolve") || op->is_gradient)
         return false;
     const FluidShape *filter = &fluid_operator_variable(op, "filter")->shape;
-    return fluid_get_integer(op->attributes, "groups") == 1 &&
+    return fluid_get_integer(op->attributes, "groups") == 1 && filter->dims[1] <= most_channels &&
            fluid_shape_product(filter, 1, filter->rank) <= MOST_WEIGHTS &&
            !fluid_operator_variable(op, FLUID_ADDEND) &&
            (!op->activation || fluid_operator_is(op->activation, "relu tanh sigmoid"));
@@ -83,7 +83,7 @@ static void take_over(FluidOperator *convolution, const FluidOperator *pool) {
         fluid_operator_source(convolution)->variable = fluid_operator_source(pool)->variable;
 }
 
-void fluid_program_fuse_pooling(FluidProgram *program, const char *const *kept) {
+void fluid_program_fuse_pooling(FluidProgram *program, int most_channels, const char *const *kept) {
     FluidBlock *block = program->block;
     g_auto(FluidUses) uses = fluid_uses_find(block, kept);
     g_autoptr(GPtrArray) merged = g_ptr_array_new();
@@ -92,7 +92,7 @@ void fluid_program_fuse_pooling(FluidProgram *program, const char *const *kept) 
             continue;
         const FluidVariable *large = fluid_operator_variable(op, "input");
         Layer layer = {fluid_uses_sole_producer(&uses, large), op};
-        if (!can_pool(layer.convolution) || !find_gradients(block, large, &layer) ||
+        if (!can_pool(layer.convolution, most_channels) || !find_gradients(block, large, &layer) ||
             !gradients_can_pool(&uses, &layer))
             continue;
         take_over(layer.convolution, op);

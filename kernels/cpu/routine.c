@@ -325,7 +325,7 @@ FluidDevice *fluid_cpu_open(const FluidCpuOptions *options) {
         .threads = fluid_thread_count(options->threads),
         .instruction_set = options->variant->name,
         .make = fluid_cpu_make(options->variant),
-        .pools_convolutions = true,
+        .pooled_channels = options->variant->lanes >= 16 ? 5 : 2, // then Winograd's method wins
         .create = create,
         .prepare = prepare,
         .run = run,

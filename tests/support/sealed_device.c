@@ -228,7 +228,7 @@ FluidDevice *sealed_device_open(void) {
         .memory = &sealed->memory,
         .threads = sealed->cpu->threads,
         .instruction_set = sealed->cpu->instruction_set,
-        .pools_convolutions = true,
+        .pooled_channels = sealed->cpu->pooled_channels,
         .create = create,
         .prepare = prepare,
         .run = run,
