@@ -35,7 +35,7 @@ typedef struct {
     FluidEpilogue epilogue;
     bool constant_w; // w holds its final values at the first run, so it may be packed once
     FluidPrecision precision;
-    // Only on a device with `pooled_channels`, with one group, and not in the input gradient.
+    // Only on the CPU, with one group, and not in the input gradient.
     // Pixel (p, q) of y then stands for the greatest of the four sums at (2p, 2q) to (2p + 1,
     // 2q + 1). The epilogue follows that choice, and has no addend. `choices` is as in FluidPool.
     bool pooled;

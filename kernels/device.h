@@ -18,7 +18,7 @@ struct FluidDevice {
     int threads;                 // the most that a routine uses
     const char *instruction_set; // with `threads`, what the bits of a result depend on
     const char *make;            // of the processor, if they depend on that too; or NULL
-    int pooled_channels;         // the most for which a `pooled` FluidConv pays; 0 if it takes none
+    int pooled_channels; // the most for which a `pooled` FluidConv of float32 pays; may be 0
 
     FluidRoutine *(*create)(FluidDevice *device);
 

@@ -36,7 +36,8 @@ static bool can_pool(const FluidOperator *op, int most_channels) {
     if (!fluid_operator_is(op, "convolve") || op->is_gradient)
         return false;
     const FluidShape *filter = &fluid_operator_variable(op, "filter")->shape;
-    return fluid_get_integer(op->attributes, "groups") == 1 && filter->dims[1] <= most_channels &&
+    return fluid_operator_variable(op, "out")->dtype == FLUID_FLOAT32 &&
+           fluid_get_integer(op->attributes, "groups") == 1 && filter->dims[1] <= most_channels &&
            fluid_shape_product(filter, 1, filter->rank) <= MOST_WEIGHTS &&
            !fluid_operator_variable(op, FLUID_ADDEND) &&
            (!op->activation || fluid_operator_is(op->activation, "relu tanh sigmoid"));

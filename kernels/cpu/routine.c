@@ -317,6 +317,11 @@ static void close_device(FluidDevice *device) {
     g_free(device);
 }
 
+// With more, Winograd's method is quicker; or with narrow vectors, a library.
+static int pooled_channels(const FluidVariant *variant) {
+    return variant->lanes >= 16 ? 5 : variant->lanes >= 8 ? 2 : 0;
+}
+
 FluidDevice *fluid_cpu_open(const FluidCpuOptions *options) {
     Cpu *cpu = g_new(Cpu, 1);
     cpu->options = *options;
@@ -325,7 +330,7 @@ FluidDevice *fluid_cpu_open(const FluidCpuOptions *options) {
         .threads = fluid_thread_count(options->threads),
         .instruction_set = options->variant->name,
         .make = fluid_cpu_make(options->variant),
-        .pooled_channels = options->variant->lanes >= 16 ? 5 : 2, // then Winograd's method wins
+        .pooled_channels = pooled_channels(options->variant),
         .create = create,
         .prepare = prepare,
         .run = run,

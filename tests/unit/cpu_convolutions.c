@@ -279,7 +279,7 @@ static void try_pooled(Rig *rig, FluidConv plain, bool training) {
 
 static void pooled(Rig *rig) {
     rig->threads_change_bits = true;
-    if (rig->device->pooled_channels == 0)
+    if (rig->device->place.kind != FLUID_PLACE_CPU)
         return;
     // Past a block with and without padding, and with no pictures.
     for (int i = 0; i < 3; i++) {

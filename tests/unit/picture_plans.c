@@ -230,16 +230,17 @@ static const struct {
 START_TEST(a_first_layer_pools_as_it_convolves) {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
     g_autoptr(Network) network = network_new();
-    network_feed(network, "x", random_tensor(FLUID_FLOAT64, FLUID_SHAPE(ROWS, 2, 9, 8), 0, random));
+    network_feed(network, "x", random_tensor(FLUID_FLOAT32, FLUID_SHAPE(ROWS, 2, 9, 8), 0, random));
     const char *last = add_block(network, openings[_i].block, "x", "");
     finish_network(network, last);
     g_autofree char *names = list_ops(network, false);
     g_auto(GStrv) pieces = g_strsplit(names, "+pool", -1);
-    ck_assert_uint_eq(g_strv_length(pieces) - 1, openings[_i].pooled);
+    g_autoptr(FluidDevice) cpu = open_cpu();
+    ck_assert_uint_eq(g_strv_length(pieces) - 1, cpu->pooled_channels ? openings[_i].pooled : 0);
     g_autoptr(GPtrArray) plain = exercise(network, last, (FluidPlanOptions){.no_fusion = true});
     g_autoptr(GPtrArray) optimised = exercise(network, last, (FluidPlanOptions){0});
     for (guint i = 0; i < plain->len; i++)
-        assert_close(optimised->pdata[i], plain->pdata[i], 1e-9, "a result");
+        assert_close(optimised->pdata[i], plain->pdata[i], 1e-5, "a result");
 }
 END_TEST
 
