@@ -5,10 +5,10 @@
 // dense factor. That keeps pace only from the first cache, so the dense factor is taken in slabs
 // that fit there.
 //
-// In training, two rows first add the terms that they have in common, and share those reads.
-// Otherwise terms are added in the same order as in the tiles, so a row's result does not depend on
-// which way its batch took. Only a zero's sign may differ: a sum that has underflowed to -0 stays
-// so here, where a tile may add +0 to it.
+// In training with AVX-512, two rows first add the terms that they have in common, and share those
+// reads. Otherwise terms are added in the same order as in the tiles, so a row's result does not
+// depend on which way its batch took. Only a zero's sign may differ: a sum that has underflowed to
+// -0 stays so here, where a tile may add +0 to it.
 #include "kernels/cpu/fetcher.h"
 #include "kernels/cpu/gemm_strip.h"
 #include "kernels/cpu/square.h"
@@ -17,7 +17,8 @@ typedef uint64_t Terms; // a bit for each element of a row's part of a slab that
 
 enum {
     SLAB_DEPTH = 64,
-    SLAB_VECTORS = FLUID_VECTOR_BYTES == 64 ? 9 : 6, // two rows' sums stay in registers
+    SLAB_VECTORS = 9,
+    TOGETHER = FLUID_VECTOR_BYTES == 64 ? 2 : 1, // rows whose sums fit the registers
     SLAB_WIDTH = SLAB_VECTORS * LANES,
     MOST_SLABS = MAX_BLOCK_DEPTH / SLAB_DEPTH,
     MOST_ROWS = 256,          // that are packed at once
@@ -89,6 +90,10 @@ static void pack_sparse(Matrix sparse, int64_t rows, int64_t depth, Scratch *scr
     }
 }
 
+static bool shares_terms(const FluidTask *task) {
+    return TOGETHER > 1 && task->training;
+}
+
 // What some rows add to their sums from one slab.
 typedef struct {
     const Real *slab, *rows;
@@ -106,37 +111,35 @@ FLUID_FORMULA void add_terms(const Real *slab, int rows, int vectors, const Real
         const Real *line = slab + k * vectors * LANES;
         __asm__("" : "+r"(line)); // or each load gets an index, and more instructions
         UNROLLED
-        for (int64_t v = 0; v < vectors; v++)
-            UNROLLED
-        for (int64_t r = 0; r < rows; r++)
-            sums[r][v] += row[r * SLAB_DEPTH + k] * load(line + v * LANES);
+        for (int64_t v = 0; v < vectors; v++) {
+            const Vector term = load(line + v * LANES);
+            sums[0][v] += row[k] * term;
+            if (rows > 1)
+                sums[1][v] += row[SLAB_DEPTH + k] * term;
+        }
     }
 }
 
-// Two rows at a time. An odd one's partner has no terms.
+// A row that has no partner is given one with no terms.
 FLUID_FORMULA void sum_rows(const Pass *restrict pass, int vectors, int64_t first, int64_t end) {
-    for (int64_t i = first; i < end; i += 2) {
+    for (int64_t i = first; i < end; i += TOGETHER) {
         const Real *row = pass->rows + i * SLAB_DEPTH;
         Real *kept = pass->sums + i * vectors * LANES;
         const Terms upper = pass->terms[i] | pass->always;
-        const Terms lower = i + 1 < end ? pass->terms[i + 1] | pass->always : 0;
+        const Terms lower = TOGETHER > 1 && i + 1 < end ? pass->terms[i + 1] | pass->always : 0;
         const Terms shared = upper & lower & pass->shareable;
         Vector sums[2][SLAB_VECTORS];
-        EACH_SUM (2, vectors)
+        EACH_SUM (TOGETHER, vectors)
             sums[r][v] = pass->opens ? (Vector){0} : load(kept + (r * vectors + v) * LANES);
         add_terms(pass->slab, 2, vectors, row, shared, sums);
         add_terms(pass->slab, 1, vectors, row, upper & ~shared, sums);
         add_terms(pass->slab, 1, vectors, row + SLAB_DEPTH, lower & ~shared, sums + 1);
-        EACH_SUM (2, vectors)
+        EACH_SUM (TOGETHER, vectors)
             store(kept + (r * vectors + v) * LANES, sums[r][v]);
     }
 }
 
-#if FLUID_VECTOR_BYTES == 64
 #define WIDTHS(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9)
-#else
-#define WIDTHS(X) X(1) X(2) X(3) X(4) X(5) X(6)
-#endif
 #define DEFINE_WIDTH(vectors)                                                                      \
     static void sum_rows_##vectors(const Pass *restrict pass, int64_t first, int64_t end) {        \
         sum_rows(pass, vectors, first, end);                                                       \
@@ -225,7 +228,7 @@ static bool run_slabs(const FluidTask *task, Block block, const Product *product
                            .rows = scratch->rows + at * SLAB_DEPTH,
                            .terms = scratch->terms + at,
                            .always = skips ? 0 : ~(Terms)0 >> (SLAB_DEPTH - lines),
-                           .shareable = task->training ? ~(Terms)0 : 0,
+                           .shareable = shares_terms(task) ? ~(Terms)0 : 0,
                            .sums = scratch->sums,
                            .opens = k == 0};
         for (int group = 0; group < groups; group++) {
@@ -269,7 +272,7 @@ static double cost_of(const FluidTask *task, const Product *product, FluidRange 
     if (rows < LEAST_ROWS || columns <= 4 * LANES || length(depth) < SLAB_DEPTH / 2)
         return 1;
     // With fewer vectors a term is no quicker, since each sum waits for the last.
-    const int vectors = (int)fluid_min(task->training ? 6 : 7, SLAB_VECTORS);
+    const int vectors = shares_terms(task) ? 6 : 7;
     const double filled =
         fmin(1, (double)columns / (slabs_across(product->columns) * vectors * LANES));
     const double density =
@@ -318,7 +321,7 @@ void VARIANT(plan_sparse)(FluidTask *task) {
         return;
     const bool fits =
         sizeof(Real) * SLAB_DEPTH * SLAB_WIDTH <= 32 << 10 || fluid_first_cache_is_large();
-    task->gemm.term_cost = !fits ? 2.5 : task->training ? 1.2 : 1.35;
+    task->gemm.term_cost = !fits ? 2.5 : shares_terms(task) ? 1.2 : 1.35;
     if (task->scratch_bytes < sizeof(Scratch))
         task->scratch_bytes = sizeof(Scratch);
 }
