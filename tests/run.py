@@ -23,6 +23,7 @@ ENVIRONMENT = {
     "FLUIDCTL_PYTHON": sys.executable,
     "G_SLICE": "always-malloc",
 } | dict(os.environ)
+SKIPPED = 77  # the status of a program that lacks its data, as Meson has it
 
 
 def with_crash(tally: Counter[str], status: int) -> Counter[str]:
@@ -46,6 +47,9 @@ def run_program(test: dict) -> Counter[str]:
         output, status = result.stdout, result.returncode
     except subprocess.TimeoutExpired as expired:
         output, status = f"{expired}\n", 1
+    if status == SKIPPED:
+        print(f"{test['name']:<24}{output}", end="")
+        return Counter(skipped=1)
     tally = Counter(passed=int(status == 0))
     if counts := re.search(r"Checks: (\d+), Failures: (\d+), Errors: (\d+)", output):
         checks, failures, errors = map(int, counts.groups())
