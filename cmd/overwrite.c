@@ -1,8 +1,7 @@
 #include "cmd/overwrite.h"
 
-#include <sys/stat.h>
-
 #include "core/base/each.h"
+#include "core/base/file.h"
 #include "core/data/pictures/picture.h"
 #include "core/data/readers/folder.h"
 #include "core/data/readers/paths.h"
@@ -33,17 +32,10 @@ static void add_inputs(GPtrArray *files, json_t *inputs) {
     add_matches(files, json_object_get(inputs, "path"));
 }
 
-// NULL unless the path leads to a regular file.
-static char *identity_of(const char *path) {
-    struct stat status;
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
-        return NULL;
-    return g_strdup_printf("%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
-}
-
 static bool spares(const FluidFileGuard *guard, const char *file, FluidError **error) {
     const CliOutput *output = (const CliOutput *)guard;
-    g_autofree char *identity = g_hash_table_size(output->files) > 0 ? identity_of(file) : NULL;
+    g_autofree char *identity =
+        g_hash_table_size(output->files) > 0 ? fluid_file_identity(file) : NULL;
     const char *replaced = identity ? g_hash_table_lookup(output->files, identity) : NULL;
     return !replaced ||
            fluid_reject(error, "%s: this command reads %s, and would overwrite it; name another %s",
@@ -51,7 +43,7 @@ static bool spares(const FluidFileGuard *guard, const char *file, FluidError **e
 }
 
 static void add_file(const CliOutput *output, const char *path) {
-    char *identity = identity_of(path);
+    char *identity = fluid_file_identity(path);
     if (identity)
         g_hash_table_insert(output->files, identity, g_strdup(path));
 }

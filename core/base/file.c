@@ -77,10 +77,16 @@ FluidStagedFile *fluid_file_stage(const char *path, FluidError **error) {
     return opened || cannot_write(file, error) ? g_steal_pointer(&file) : NULL;
 }
 
+char *fluid_file_identity(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return NULL;
+    return g_strdup_printf("%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+}
+
 bool fluid_file_is_same(const char *first, const char *second) {
-    struct stat a, b;
-    return stat(first, &a) == 0 && stat(second, &b) == 0 && S_ISREG(a.st_mode) &&
-           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    g_autofree char *a = fluid_file_identity(first), *b = fluid_file_identity(second);
+    return a && g_strcmp0(a, b) == 0;
 }
 
 bool fluid_descriptor_write(int descriptor, const void *bytes, size_t size) {

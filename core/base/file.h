@@ -35,6 +35,9 @@ bool fluid_file_remove(const char *path, FluidError **error);
 // The content of a regular file, mapped read-only. One that cannot be opened is FLUID_ERROR_INPUT.
 GBytes *fluid_file_map(const char *path, FluidError **error);
 
+// Text that is the same for every path to one regular file, to be freed; or NULL for anything else.
+char *fluid_file_identity(const char *path);
+
 // Whether both paths lead to one regular file.
 bool fluid_file_is_same(const char *first, const char *second);
 

@@ -4,9 +4,6 @@
 #include "kernels/cpu/span.h"
 #include "kernels/cpu/tile.h"
 
-// Of the weight, as much as stays in the second cache while the whole crew crosses it.
-enum { BLOCK_BYTES = FLUID_VECTOR_BYTES == 64 ? 512 << 10 : 256 << 10 };
-
 // Rows for each seat, `stride` apart.
 typedef struct {
     Real *data;

@@ -7,8 +7,6 @@
 #include "kernels/cpu/pairs.h"
 
 enum {
-    // Half the second cache of most processors with vectors of this width.
-    BLOCK_BYTES = FLUID_VECTOR_BYTES == 64 ? 512 << 10 : 256 << 10,
     // A b this small stays in the first cache however it is laid out.
     UNPACKED_BYTES = 16 << 10,
     // A single row is held up by fetching a b this large, and ReLU's zeros spare half of that.
@@ -187,9 +185,10 @@ static bool run_block(const FluidTask *task, const Block *block, int64_t last_de
             const FluidRange below = {starts[s + 1],
                                       fluid_min(block->rows.end, starts[s + 1] + height + 1)};
             strip.ahead = task->parts > 1 ? length(below) : 0;
-            if (strip.wanted)
-                VARIANT(want_operands)
-            (&wanted, gemm, block, (FluidRange){starts[s], below.first}, below, last_depth);
+            if (strip.wanted) {
+                const FluidRange rows = {starts[s], below.first};
+                VARIANT(want_operands)(&wanted, gemm, block, rows, below, last_depth);
+            }
             strip.a_row_stride = a.row_stride;
             strip.a_depth_stride = a.column_stride;
             finite &= run_strip(task, block, starts[s], &strip);

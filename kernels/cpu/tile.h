@@ -11,6 +11,9 @@ enum { TILE_ROWS = 8, TILE_VECTORS = 3 };
 enum { TILE_ROWS = 6, TILE_VECTORS = 2 };
 #endif
 enum { MAX_BLOCK_DEPTH = 512 };
+// Of b, as much as stays in the second cache while strips cross it: half of that cache on most
+// processors with vectors of this width.
+enum { BLOCK_BYTES = FLUID_VECTOR_BYTES == 64 ? 512 << 10 : 256 << 10 };
 enum { PANEL = TILE_VECTORS * LANES }; // the columns of a tile
 
 // With `rows` and `vectors` constant, these loops unroll and the sums stay in registers.
